@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
-ENV_TESTS := tests/envs/test_gymnasium.py tests/envs/test_replay.py tests/envs/test_two_agents.py
+ENV_TESTS := tests/envs/envs
 
 .PHONY: run test lint test-latest-gymnasium test-wheel lock
 

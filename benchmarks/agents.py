@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from ns_agents.bench import data_options, results, runner, terminal
-from ns_agents.bench.jobs import Job, Problem
-from ns_agents.bench.work_options import add_work_arguments, positive
+from ns_agents.bench import results
+from ns_agents.bench.cli import data_options, terminal
+from ns_agents.bench.cli.work_options import add_work_arguments, positive
+from ns_agents.bench.runs import runner
+from ns_agents.bench.runs.jobs import Job, Problem
 from ns_envs import load_task
 
 PATIENTS = {"sepsis": 10_000, "oxygen": 6_000, "smart": 6_000}

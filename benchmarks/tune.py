@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from ns_agents.bench import data_options, runner
-from ns_agents.bench.jobs import Job, Problem
-from ns_agents.bench.search import Settings, search
-from ns_agents.bench.work_options import add_work_arguments, positive
+from ns_agents.bench.cli import data_options
+from ns_agents.bench.cli.work_options import add_work_arguments, positive
+from ns_agents.bench.runs import runner
+from ns_agents.bench.runs.jobs import Job, Problem
+from ns_agents.bench.runs.search import Settings, search
 from ns_envs import load_task
 
 FIRST_TUNING_SEED = 1000

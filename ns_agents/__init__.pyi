@@ -1,5 +1,5 @@
 from .algos.irl.agent import projection_irl as projection_irl
-from .bench.audit.study import audit as audit
+from .bench.studies.audit.study import audit as audit
 from .contract import check_agent as check_agent
 from .d3rlpy_datasets import from_d3rlpy as from_d3rlpy
 from .d3rlpy_datasets import to_d3rlpy as to_d3rlpy

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 import ns_envs
-from ns_envs.readers.physionet_files import locate, stay_files
+from ns_envs.readers.physionet.files import locate, stay_files
 
 from .timing import Trial, timed
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import linalg, sparse, special
 
-from ns_envs.dynamics.fitted import FittedModel
+from ns_envs.models.fitted import FittedModel
 
 COMPONENTS, COMPONENT_SCALE = 6, 0.3
 PRIOR_TRUST, PRIOR_CELLS = 0.25, 20

@@ -10,10 +10,10 @@ from pydantic.dataclasses import dataclass
 from ns_agents.algos.effects import Effects
 from ns_agents.settings import Fraction, NonNegative, Positive
 from ns_envs.cohort import Cohort, Schema
-from ns_envs.dynamics.clinicians import ClinicianModel
-from ns_envs.dynamics.fitted import FittedModel
 from ns_envs.dynamics.mdp import settled
-from ns_envs.dynamics.states import States
+from ns_envs.models.clinicians import ClinicianModel
+from ns_envs.models.fitted import FittedModel
+from ns_envs.models.states import States
 from ns_envs.policy import count_steps, one_hot
 
 MAX_SWEEPS = 100

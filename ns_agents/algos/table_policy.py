@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ns_envs.dynamics.states import States
+from ns_envs.models.states import States
 from ns_envs.policy import count_steps, restrict
 
 

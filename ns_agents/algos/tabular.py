@@ -13,9 +13,9 @@ from ns_agents.algos.table_policy import TablePolicy, supported
 from ns_agents.algos.tabular_loops import Rule, World, interact, replay
 from ns_agents.settings import Count, Fraction
 from ns_envs.cohort import Cohort, Schema
-from ns_envs.dynamics.fitted import FittedModel
 from ns_envs.dynamics.tabular import TabularSimulator
 from ns_envs.errors import InputError
+from ns_envs.models.fitted import FittedModel
 from ns_envs.policy import softmax
 
 MAX_RECORDED = 500_000_000

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ns_agents.bench.jobs import Problem, digest, versions
-from ns_agents.bench.records import Data, Failure, Fit, Run
+from ns_agents.bench.runs.jobs import Problem, digest, versions
+from ns_agents.bench.runs.records import Data, Failure, Fit, Run
 from ns_agents.bench.spreadsheet import to_csv, write_csv
 from ns_agents.ope.estimators import HEADLINE
 from ns_agents.ope.harness import clinicians_return

@@ -8,10 +8,10 @@ from scipy import special
 
 from ns_agents.ope.boosting import boosted
 from ns_envs.cohort import Cohort
-from ns_envs.dynamics.clinicians import ClinicianModel
-from ns_envs.dynamics.fitted import FittedModel
-from ns_envs.dynamics.numerics import at_most, group_means, nearest
 from ns_envs.errors import InputError, unknown
+from ns_envs.models.clinicians import ClinicianModel
+from ns_envs.models.fitted import FittedModel
+from ns_envs.numerics import at_most, group_means, nearest
 from ns_envs.policy import logged_probs, one_hot, restrict
 
 # Given the rows to learn from and the rows to predict, the probabilities of the latter.

@@ -6,8 +6,8 @@ trees therefore back up both the forecast of the outcome and the model of the cl
 
 import numpy as np
 
-from ns_envs.dynamics.fitted import FittedModel
-from ns_envs.dynamics.numerics import at_most
+from ns_envs.models.fitted import FittedModel
+from ns_envs.numerics import at_most
 
 FIT_ROWS = 15_000
 MIN_PATIENTS = 100

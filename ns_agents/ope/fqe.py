@@ -10,8 +10,8 @@ from scipy import sparse, special
 from scipy.sparse.linalg import LinearOperator, gmres
 
 from ns_agents.ope.estimate import Z_95, Estimate
-from ns_envs.dynamics.fitted import FittedModel
-from ns_envs.dynamics.numerics import following
+from ns_envs.models.fitted import FittedModel
+from ns_envs.numerics import following
 from ns_envs.policy import switch_chance
 
 SHRINKAGE = 3.0

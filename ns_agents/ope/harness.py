@@ -11,8 +11,8 @@ from ns_agents.ope.estimators import ESTIMATORS, Evidence
 from ns_agents.ope.evaluation import Diagnostics, Evaluation, choose_headline
 from ns_agents.ope.model_based import ModelEstimator
 from ns_envs.cohort import Cohort
-from ns_envs.dynamics.fitted import FittedModel
 from ns_envs.errors import InputError
+from ns_envs.models.fitted import FittedModel
 from ns_envs.policy import Policy, logged_probs
 
 FOLDS = 5

@@ -8,9 +8,9 @@ from scipy import sparse
 
 from ns_agents.ope.estimate import Estimate
 from ns_agents.ope.weighted import Stays
-from ns_envs.dynamics.fitted import FittedModel
-from ns_envs.dynamics.logged import FittedSimulator
 from ns_envs.dynamics.mdp import geometric_sum
+from ns_envs.models.fitted import FittedModel
+from ns_envs.models.logged import FittedSimulator
 from ns_envs.policy import Policy, switch_chance
 from ns_envs.rollout import unroll
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from ns_agents.ope.estimate import Estimate
-from ns_envs.dynamics.numerics import following
+from ns_envs.numerics import following
 
 RESAMPLES = 400
 BLOCK_SIZE = 20_000_000  # counts in memory at a time

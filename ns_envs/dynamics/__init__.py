@@ -1,1 +1,1 @@
-"""Transition models: sample them, solve them, fit them to a cohort."""
+"""Transition models: sampling from them and solving them."""

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ns_envs.dynamics.numerics import whole
+from ns_envs.numerics import whole
 
 
 class RowSampler:

@@ -11,8 +11,8 @@ from ns_envs.cohort import Schema
 from ns_envs.dynamics.alias import RowSampler
 from ns_envs.dynamics.base import Simulator, Transition, switched
 from ns_envs.dynamics.mdp import Mdp
-from ns_envs.dynamics.numerics import nearest
 from ns_envs.errors import InputError
+from ns_envs.numerics import nearest
 from ns_envs.policy import one_hot
 
 

@@ -4,11 +4,11 @@ from typing import Any
 
 from ns_envs.cohort import Cohort
 from ns_envs.dynamics.base import Dynamics
-from ns_envs.dynamics.fitted import FittedModel
-from ns_envs.dynamics.logged import FittedSimulator, Replay
 from ns_envs.envs.single import TreatmentEnv
 from ns_envs.envs.vector import TreatmentVectorEnv
 from ns_envs.errors import unknown
+from ns_envs.models.fitted import FittedModel
+from ns_envs.models.logged import FittedSimulator, Replay
 from ns_envs.task import load_simulator, load_task
 
 

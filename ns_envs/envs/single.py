@@ -7,9 +7,9 @@ import gymnasium as gym
 import numpy as np
 
 from ns_envs.dynamics.base import Dynamics
-from ns_envs.dynamics.logged import LoggedDynamics
 from ns_envs.envs import render
 from ns_envs.errors import InputError, unknown
+from ns_envs.models.logged import LoggedDynamics
 
 MASK_TYPE = np.dtype(np.int8)  # what Gymnasium's `sample` takes
 

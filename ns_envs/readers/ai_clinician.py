@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from ns_envs.errors import InputError, unknown
-from ns_envs.readers.layout import make_layout, with_columns_file
-from ns_envs.readers.sheet import Sheet
-from ns_envs.readers.tables import Reading
+from ns_envs.readers.table.layout import make_layout, with_columns_file
+from ns_envs.readers.table.reading import Reading
+from ns_envs.readers.table.sheet import Sheet
 from ns_envs.task import Task
 
 MARKERS = ("bloc", "icustayid", "mortality_90d", "traj", "a:action", "r:reward")

@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 
 from ns_envs.errors import InputError
 from ns_envs.policy import Policy
-from ns_envs.readers.physionet import MEASURES, Stays
+from ns_envs.readers.physionet.records import MEASURES, Stays
 from ns_envs.rollout import TrueValue, unroll
 from ns_envs.tasks.oxygen_cohort import eq19_rewards
 from ns_envs.tasks.oxygen_simulator import (

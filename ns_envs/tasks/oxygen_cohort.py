@@ -8,7 +8,7 @@ import numpy as np
 
 from ns_envs.cohort import Cohort, Schema
 from ns_envs.errors import InputError
-from ns_envs.readers.physionet import HOURS, MEASURES, Stays, read_sets
+from ns_envs.readers.physionet.records import HOURS, MEASURES, Stays, read_sets
 from ns_envs.task import Task
 from ns_envs.tasks.oxygen_simulator import ACTIONS
 

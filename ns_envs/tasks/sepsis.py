@@ -8,9 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from ns_envs.cohort import Schema
-from ns_envs.dynamics.numerics import distinct_rows
 from ns_envs.dynamics.tabular import TabularSimulator
 from ns_envs.errors import InputError
+from ns_envs.numerics import distinct_rows
 from ns_envs.task import Task
 
 # fmt: off
@@ -65,7 +65,9 @@ def simulator(obs_noise: float = 0.0, stickiness: float = 0.0, switch_cost: floa
 
 def read(data: Any, *, seed: int, scheme: int = 25, **settings: Any) -> Task:
     """The AI Clinician's table or Microsoft's, with 25 actions or 4; or any table that `read_task` reads."""
-    from ns_envs.readers import ai_clinician, formats, layout, tables  # simulating needs none of these
+    from ns_envs.readers import ai_clinician
+    from ns_envs.readers.table import formats, layout
+    from ns_envs.readers.table import reading as tables
 
     sheet = formats.open_sheet(data, layout.make_layout(settings), ai_clinician.MARKERS)
     if ai_clinician.is_ai_clinician(sheet):

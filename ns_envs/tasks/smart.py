@@ -107,6 +107,6 @@ def first_states(trial: TabularSimulator, n_patients: int, rng: np.random.Genera
 
 def read(data: Any, *, seed: int, **settings: Any) -> Task:
     """A trial of the user's own: a stored cohort, a tidy table, or with `stages` a wide one."""
-    from ns_envs.readers.tables import read_task  # simulating needs no reader
+    from ns_envs.readers.table.reading import read_task  # simulating needs no reader
 
     return read_task(data, name="smart", seed=seed, **settings)

@@ -4,7 +4,7 @@ import pytest
 from ns_agents.d3rlpy_datasets import from_d3rlpy, to_d3rlpy
 from ns_agents.quiet import import_d3rlpy
 from ns_envs import InputError, Scaler
-from tests.envs.test_conversions import awkward_cohort
+from tests.envs.readers.test_conversions import awkward_cohort
 
 
 def complete_cohort():

@@ -15,9 +15,9 @@ from ns_agents.algos.table_policy import TablePolicy, supported
 from ns_agents.fitted import make
 from ns_agents.settings import Count, NonNegative, Positive
 from ns_envs.cohort import Cohort, Schema
-from ns_envs.dynamics.fitted import FittedModel
 from ns_envs.dynamics.mdp import Mdp
 from ns_envs.errors import InputError
+from ns_envs.models.fitted import FittedModel
 from ns_envs.policy import softmax
 
 # From `[steps, features]` observations and their actions to `[steps, k]` numbers.

@@ -7,8 +7,8 @@ import gymnasium
 import numpy as np
 
 from ns_envs.cohort import Cohort, Schema
-from ns_envs.dynamics.states import States
 from ns_envs.errors import InputError
+from ns_envs.models.states import States
 
 
 @dataclass(frozen=True, eq=False)

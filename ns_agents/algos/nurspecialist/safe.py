@@ -24,7 +24,7 @@ from ns_agents.neural.networks import masked
 from ns_agents.neural.policy import Trained
 from ns_agents.settings import Count, Fraction, NonNegative, Positive, Widths
 from ns_envs.cohort import Cohort, Schema
-from ns_envs.dynamics.states import States
+from ns_envs.models.states import States
 from ns_envs.policy import count_steps, one_hot, restrict
 
 

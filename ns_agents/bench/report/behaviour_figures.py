@@ -12,9 +12,8 @@ from matplotlib.colors import LinearSegmentedColormap, PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from ns_agents.bench.records import Run
 from ns_agents.bench.report.standings import judged, nurses, standings
-from ns_agents.bench.style import (
+from ns_agents.bench.report.style import (
     BLUE,
     FAINT,
     GREY,
@@ -29,6 +28,7 @@ from ns_agents.bench.style import (
     name_rows,
     new_figure,
 )
+from ns_agents.bench.runs.records import Run
 from ns_agents.registry import LOGGED_POLICY
 from ns_envs.errors import InputError
 

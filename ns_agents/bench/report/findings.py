@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from ns_agents.bench.records import Run
+from ns_agents.bench.cli.terminal import decimals_for
 from ns_agents.bench.report.standings import Standing, judged, standings
 from ns_agents.bench.report.tables import number
-from ns_agents.bench.terminal import decimals_for
+from ns_agents.bench.runs.records import Run
 from ns_agents.ope.estimate import Z_95
 
 MEANINGS = {

@@ -7,12 +7,12 @@ from pathlib import Path
 import jinja2
 from matplotlib.figure import Figure
 
-from ns_agents.bench.records import Run
 from ns_agents.bench.report import behaviour_figures as behaviour
 from ns_agents.bench.report import findings, tables
 from ns_agents.bench.report import value_figures as value
 from ns_agents.bench.report.standings import by_data, judged, nurses, standings
-from ns_agents.bench.style import to_bytes
+from ns_agents.bench.report.style import to_bytes
+from ns_agents.bench.runs.records import Run
 from ns_envs.errors import InputError
 from ns_envs.files import PathLike, atomic_write, write_text
 

@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from ns_agents.bench.records import Fit, Run
+from ns_agents.bench.runs.records import Fit, Run
 from ns_agents.ope.evaluation import VERDICTS, Evaluation
 
 

@@ -4,10 +4,10 @@ import math
 import re
 from dataclasses import dataclass
 
-from ns_agents.bench.data_options import printable
-from ns_agents.bench.records import Run
+from ns_agents.bench.cli.data_options import printable
+from ns_agents.bench.cli.terminal import decimals_for
 from ns_agents.bench.report.standings import judged, nurses, standings
-from ns_agents.bench.terminal import decimals_for
+from ns_agents.bench.runs.records import Run
 from ns_agents.registry import LOGGED_POLICY
 
 LATEX = {letter: "\\" + letter for letter in "&%$#_{}"} | {

@@ -9,9 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from ns_agents.bench.records import Fit, Run
 from ns_agents.bench.report.standings import judged, standings
-from ns_agents.bench.style import (
+from ns_agents.bench.report.style import (
     BLUE,
     FAINT,
     GREEN,
@@ -27,6 +26,7 @@ from ns_agents.bench.style import (
     name_rows,
     new_figure,
 )
+from ns_agents.bench.runs.records import Fit, Run
 from ns_agents.ope.estimate import Estimate
 from ns_agents.ope.evaluation import MAX_UNSUPPORTED, MIN_EFFECTIVE_PATIENTS
 from ns_agents.registry import LOGGED_POLICY

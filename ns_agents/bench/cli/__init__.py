@@ -1,0 +1,43 @@
+"""`ns-bench`. Only the module of the command asked for is imported, so help and listing start at once."""
+
+import argparse
+import importlib
+import sys
+
+COMMANDS = {
+    "run": "train agents and evaluate them on held-out patients",
+    "list": "list the agents",
+    "report": "rebuild a run's report, or compare runs",
+    "inspect": "show how a table is understood",
+    "regimes": "value every regime embedded in a trial table",
+    "recommend": "apply a stored policy to a table",
+    "download": "fetch and verify a public data set",
+    "calibrate": "fit the oxygen simulator's parameters to PhysioNet 2012",
+    "smart": "draw the IRL figures and learning curves of the SMART trial",
+    "audit": "check the estimators against the simulators' truth",
+    "paper": "repeat the NurSpecialist paper's experiment",
+}
+
+
+def main(argv: list[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(prog="ns-bench", description="Benchmarks for treatment policies.")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary[0].upper() + summary[1:] + ".")
+        if argv[:1] == [name]:
+            command = importlib.import_module(f"ns_agents.bench.cli.commands.{name}")
+            command.add_arguments(subparser)
+    args = parser.parse_args(argv)
+    try:
+        return command.main(args)
+    except KeyboardInterrupt:
+        print("Stopped. Finished fits are kept; the same command resumes.", file=sys.stderr)
+        return 130
+    except (ValueError, OSError) as error:
+        from ns_envs.errors import InputError
+
+        if not isinstance(error, InputError | OSError):
+            raise
+        print(f"ns-bench: {error}", file=sys.stderr)
+        return 2

@@ -1,0 +1,45 @@
+"""`ns-bench paper`."""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+from ns_agents.bench.cli import data_options
+from ns_agents.bench.cli.work_options import add_work_arguments, positive
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add, size = parser.add_argument, parser.add_mutually_exclusive_group()
+    add("--data", metavar="DIR", help="the PhysioNet 2012 files (default: the oxygen simulator stands in)")
+    add("--sepsis-data", metavar="FILE", help="an AI Clinician table (default: the ICU-Sepsis MDP)")
+    size.add_argument("--full", action="store_true", help="the paper's whole protocol: thousands of fits")
+    size.add_argument("--quick", action="store_true", help="a tiny run that only shows that everything works")
+    add("--trials", type=positive, metavar="N", help="search N points of the paper's grid, on validation stays")
+    add("--device", help="where neural agents train, such as cuda")
+    add_work_arguments(parser, "runs/paper-PROTOCOL")
+
+
+def main(args: argparse.Namespace) -> int:
+    from ns_agents.bench import results
+    from ns_agents.bench.cli import terminal
+    from ns_agents.bench.runs import runner
+    from ns_agents.bench.studies.paper import protocol as paper
+    from ns_agents.bench.studies.paper import study, tables
+
+    protocol = paper.FULL if args.full else paper.QUICK if args.quick else paper.REDUCED
+    protocol = replace(protocol, trials=args.trials or protocol.trials)
+    console, out = data_options.plain_console(), Path(args.out or f"runs/paper-{protocol.name}")
+    problems = study.problems(protocol, args.data, args.sepsis_data)
+    with runner.running(list(problems.values()), out, args.workers, args.cluster, console) as run_jobs:
+        runs = study.Study(protocol, problems, run_jobs, args.device).run()
+    for task in paper.BEHAVIOUR:
+        results.write_run(runs[task], out / task)
+    found = {"table1.csv": tables.table_one(runs), "ablations.csv": tables.ablations(runs)}
+    found["sweep.csv"] = tables.sweep(runs)
+    results.write_tables(found, out)
+    for name, table in found.items():
+        console.print(name if name == "table1.csv" else f"{name} (SIMULATED sepsis)")
+        terminal.print_frame(console, table)
+    terminal.print_failures(console, run_jobs.failures)
+    console.print(f"The tables, and a report for each task, are in {out}")
+    return 1 if run_jobs.failures else 0

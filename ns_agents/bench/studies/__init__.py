@@ -1,0 +1,1 @@
+"""Whole experiments: the two papers' and the audit of the estimators."""

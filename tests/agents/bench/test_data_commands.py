@@ -1,0 +1,166 @@
+import argparse
+import io
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ns_agents
+import ns_envs
+from ns_agents.bench.cli import data_options, main
+from ns_agents.team import logged_requests
+from ns_envs.policy import logged_probs
+
+SETTINGS = {"patient": "mrn", "step": "hour", "action": "dose", "dose_bins": 2, "outcome": "score"}
+FLAGS = ["--patient", "mrn", "--step", "hour", "--action", "dose", "--dose-bins", "2", "--outcome", "score"]
+
+
+@pytest.fixture
+def ward(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {
+            "mrn": [f"{patient:03}" for patient in np.arange(60).repeat(3)],
+            "hour": np.tile([8, 9, 10], 60),
+            "dose": rng.normal(size=180).clip(0).round(2),
+            "score": rng.integers(9, size=60).repeat(3),
+            "pulse": np.where(np.arange(180) % 10, rng.normal(80, 9, 180).round(), np.nan),
+            "[red]unit": rng.choice(["a", "b"], 180),
+        }
+    )
+    table.to_csv(tmp_path / "ward.csv", index=False)
+    return table, str(tmp_path / "ward.csv")
+
+
+def load(*argv):
+    parser = argparse.ArgumentParser()
+    data_options.add_data_arguments(parser)
+    assert "--date-format" in parser.format_help()
+    return data_options.load(parser.parse_args(argv), n_patients=50)
+
+
+def test_the_default_data_is_simulated_sepsis():
+    task = load("--task-set", "stickiness=0.7")
+    assert (task.name, len(task.train), task.train.simulated) == ("sepsis", 40, True)
+    assert "stickiness 0.7" in task.train.source
+    assert len(load("--task", "smart", "--patients", "100").test) == 20
+
+
+def test_flags_override_a_columns_file(ward, tmp_path):
+    columns = tmp_path / "columns.toml"
+    columns.write_text('patient = "mrn"\nstep = "hour"\naction = "dose"\ndose_bins = 4\noutcome = "score"\n')
+    task = load("--data", ward[1], "--columns", str(columns), "--dose-bins", "2")
+    assert task.fingerprint == load("--data", ward[1], *FLAGS).fingerprint
+    assert (task.name, task.train.simulated) == ("ward", False)
+    assert load("--data", ward[1], *FLAGS, "--simulated").test.simulated
+
+
+def test_table_flags_without_a_table_are_refused():
+    with pytest.raises(ns_envs.InputError, match="--data"):
+        load("--outcome", "y")
+
+
+def test_inspect_shows_what_was_understood(ward, capsys):
+    table, path = ward
+    table.assign(copy=table["score"], rate=table["dose"] * 60).to_csv(path, index=False)
+    assert main(["inspect", path, *FLAGS]) == 0
+    shown = " ".join(capsys.readouterr().out.split())
+    assert "60 real stays of 60 patients, 180 steps" in shown
+    assert f"dose level 0 (none) {(table['dose'] == 0).sum()} " in shown
+    assert "pulse 18 10.0%" in shown
+    assert "[red]unit=a" in shown
+    assert "'copy' left out: it is a copy of the outcome" in shown
+    assert "'rate' gives away the action" in shown
+
+
+def test_recommend_gives_the_policys_probabilities_in_a_new_process(ward, tmp_path):
+    table, path = ward
+    cohort = ns_envs.read_table(path, **SETTINGS)
+    policy = ns_agents.make("ns_dqn", max_updates=3, hidden=8).fit(cohort, seed=0)
+    policy.save(tmp_path / "policy.npz")
+    undecided = table.drop(columns="score").assign(dose=table["dose"].where(table["hour"] < 10))
+    undecided.iloc[::-1, ::-1].rename(columns=str.upper).to_csv(path, sep=";", decimal=",", index=False)
+    command = "import sys; from ns_agents.bench.cli import main; sys.exit(main())"
+    printed = subprocess.check_output([sys.executable, "-c", command, "recommend", tmp_path / "policy.npz", path])
+    found = pd.read_csv(io.BytesIO(printed), dtype={"patient": str})[::-1]
+    assert found["patient"].tolist() == table["mrn"].tolist()
+    np.testing.assert_allclose(found.filter(like="p:"), logged_probs(policy, cohort), atol=1e-6)
+    np.testing.assert_allclose(found["p_request"], logged_requests(policy, cohort), atol=1e-6)
+
+
+@pytest.mark.parametrize("column", ["pulse", "dose", "mrn"])
+def test_recommend_refuses_a_table_that_lacks_a_column(ward, tmp_path, capsys, column):
+    table, path = ward
+    ns_agents.make("continue").fit(ns_envs.read_table(path, **SETTINGS)).save(tmp_path / "policy.npz")
+    table.drop(columns=column).to_csv(path, index=False)
+    assert main(["recommend", str(tmp_path / "policy.npz"), path]) == 2
+    message = capsys.readouterr().err
+    assert "ward.csv" in message
+    assert repr(column) in message
+
+
+def recommended(cohort, table, tmp_path):
+    ns_agents.make("random").fit(cohort).save(tmp_path / "policy.npz")
+    table.to_csv(tmp_path / "new.csv", index=False)
+    policy, new, out = (str(tmp_path / name) for name in ("policy.npz", "new.csv", "out.csv"))
+    assert main(["recommend", policy, new, "--out", new]) == 2
+    assert main(["recommend", policy, new, "--out", out]) == 0
+    return pd.read_csv(out)
+
+
+def test_recommend_takes_a_policy_trained_on_a_simulator(tmp_path):
+    cohort = ns_envs.load_task("smart", n_patients=20).train
+    found = recommended(cohort, cohort.to_frame(), tmp_path)
+    np.testing.assert_array_equal(found.filter(like="p:") > 0, cohort.allowed)
+
+
+def test_recommend_gives_each_trial_patient_their_next_stage(tmp_path):
+    trial = pd.DataFrame({"id": [1, 2], "A1": ["a", "b"], "O": [0, 1], "A2": ["c", "d"], "Y": [1, 2]})
+    cohort = ns_envs.read_table(trial, stages=["A1", "A2"], outcome="Y", tailor="O")
+    waiting = pd.DataFrame({"id": ["=1+1", "x", "y"], "A1": [None, "a", "b"], "O": [None, 1, None]})
+    found = recommended(cohort, waiting, tmp_path)
+    assert found[["patient", "step"]].to_numpy().tolist() == [
+        ["'=1+1", "A1"],
+        ["x", "A1"],
+        ["x", "A2"],
+        ["y", "A1"],
+    ]
+    assert found["p:c"].tolist() == [0, 0, 0.5, 0]
+
+
+def test_recommend_spells_out_dose_levels_and_notes_other_units(ward, tmp_path, capsys):
+    table = ward[0]
+    cohort = ns_envs.read_table(table, **SETTINGS | {"dose_bins": {"dose": [0.5]}})
+    found = recommended(cohort, table, tmp_path)
+    assert found.filter(like="p:").iloc[0].to_dict() == {
+        "p:dose level 0 (none)": 0.333333,
+        "p:dose level 1 (over 0 up to 0.5)": 0.333333,
+        "p:dose level 2 (over 0.5)": 0.333333,
+    }
+    assert "far outside" not in capsys.readouterr().err
+    for factor in (60, 1 / 60):
+        recommended(cohort, table.assign(pulse=table["pulse"] * factor), tmp_path)
+        assert "'pulse' far outside the training range (in other units?): 162" in capsys.readouterr().err
+    assert not set(cohort.schema.recipe["table"]["ranges"]["pulse"]) & set(table["pulse"])
+
+
+@pytest.mark.parametrize("command", [["recommend", "policy.npz"], ["regimes"]])
+def test_csv_is_not_written_under_another_suffix(ward, tmp_path, capsys, command):
+    assert main([*command, ward[1], "--out", str(tmp_path / "advice.xlsx")]) == 2
+    assert "advice.csv" in capsys.readouterr().err
+    assert not (tmp_path / "advice.xlsx").exists()
+
+
+def test_recommend_lists_the_policies_of_a_run(ward, tmp_path, capsys):
+    (tmp_path / "policies").mkdir()
+    (tmp_path / "policies" / "planner-seed0-1.npz").touch()
+    assert main(["recommend", str(tmp_path), ward[1]]) == 2
+    assert "planner-seed0-1.npz" in capsys.readouterr().err
+
+
+def test_dose_edges_as_a_flag_point_to_the_columns_file(ward, capsys):
+    with pytest.raises(SystemExit):
+        main(["inspect", ward[1], "--dose-bins", "0.1,0.2"])
+    assert "Edges go in the --columns file" in capsys.readouterr().err
