@@ -20,6 +20,7 @@ from ns_agents.bench.runs.records import Finished, Fit
 from ns_agents.bench.runs.summaries import summarise
 from ns_agents.fitted import FittedPolicy, build
 from ns_agents.ope.harness import Evaluator
+from ns_agents.protocol import has_history, is_storable
 from ns_envs.rollout import TrueValue, true_value
 from ns_envs.task import Task
 
@@ -113,8 +114,8 @@ def execute(job: Job, problems: dict[str, Problem]) -> tuple[Finished, bytes | N
         train, more = train.select(~held_out), {"validation": train.select(held_out)}
     started = time.perf_counter()
     policy = agent.fit(train, seed=job.seed, **more)
-    seconds, history = time.perf_counter() - started, getattr(policy, "history", None)
-    curve = history.tolist() if isinstance(history, np.ndarray) and history.shape[1:] == (3,) else []
+    seconds = time.perf_counter() - started
+    curve = policy.history.tolist() if has_history(policy) else []
     fit = Fit(algo=job.label, seed=job.seed, settings=agent.settings, seconds=seconds, history=curve)
     if job.fold:
         return Finished(fits=[fit]), None
@@ -123,7 +124,7 @@ def execute(job: Job, problems: dict[str, Problem]) -> tuple[Finished, bytes | N
         other = build(job.algo, job.target, job.settings | changes)
         variant = replace(policy, policy=other.restore(policy.schema, policy.arrays()))
         fits.append(_judged(fit.model_copy(update={"algo": label, "settings": other.settings}), variant, job, problem))
-    if not hasattr(policy, "arrays"):
+    if not is_storable(policy.policy):
         return Finished(fits=fits), None
     with tempfile.TemporaryDirectory() as folder:
         policy.save(Path(folder, "policy"))

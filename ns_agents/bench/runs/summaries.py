@@ -7,6 +7,7 @@ import numpy as np
 
 from ns_agents.ope.estimate import Z_95
 from ns_agents.ope.estimators import Evidence
+from ns_agents.protocol import has_roles
 from ns_agents.team import logged_requests
 from ns_envs.cohort import Cohort
 
@@ -20,7 +21,7 @@ def summarise(evidence: Evidence, timelines: int) -> dict[str, Any]:
     """Plain JSON. A policy with a nurse also gets `timelines` stays, without their ids."""
     cohort = evidence.cohort
     summary = {"action_shares": evidence.probs.mean(axis=0).tolist(), "weights": concentration(evidence.stays.shares)}
-    if not hasattr(evidence.policy, "roles"):
+    if not has_roles(evidence.policy):
         return summary
     requests = logged_requests(evidence.policy, cohort)
     return summary | {"nurse": early_warning(requests, cohort), "timelines": _timelines(requests, cohort, timelines)}

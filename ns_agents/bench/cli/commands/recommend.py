@@ -23,6 +23,7 @@ def main(args: argparse.Namespace) -> int:
 
     from ns_agents.bench.spreadsheet import to_csv, write_csv
     from ns_agents.fitted import load
+    from ns_agents.protocol import has_roles
     from ns_agents.team import logged_requests
     from ns_envs.errors import InputError
     from ns_envs.policy import logged_probs
@@ -46,7 +47,7 @@ def main(args: argparse.Namespace) -> int:
         ],
         axis=1,
     )
-    if hasattr(policy, "roles"):
+    if has_roles(policy):
         table["p_request"] = logged_requests(policy, rows.cohort).astype(float).round(DECIMALS)
     table = table.sort_values("row", kind="stable")
     data_options.print_notes(data_options.plain_console(stderr=True), rows.cohort)
