@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from ns_agents.bench import results
-from ns_agents.bench.cli import data_options, terminal
+from ns_agents.bench.cli import run_output, terminal
 from ns_agents.bench.cli.work_options import add_work_arguments, positive
 from ns_agents.bench.runs import runner
 from ns_agents.bench.runs.jobs import Job, Problem
@@ -21,7 +21,7 @@ def main() -> int:
     parser.add_argument("--algos", default="planner,ns_safe,irl,cql,bcq,sb3_ppo")
     parser.add_argument("--cohorts", type=positive, default=5, help="with seeds from 1")
     add_work_arguments(parser, "runs/agents")
-    args, console = parser.parse_args(), data_options.plain_console()
+    args, console = parser.parse_args(), terminal.plain_console()
     out, algos = Path(args.out or "runs/agents"), args.algos.split(",")
     problems = {
         (task, size // share, seed): Problem(load_task(task, seed=seed, n_patients=size // share))
@@ -41,7 +41,7 @@ def main() -> int:
     results.write_tables({"agents.csv": table}, out)
     console.print("SIMULATED data.")
     terminal.print_frame(console, table)
-    terminal.print_failures(console, run_jobs.failures)
+    run_output.print_failures(console, run_jobs.failures)
     return 1 if run_jobs.failures else 0
 
 

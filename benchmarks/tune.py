@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ns_agents.bench.cli import data_options
+from ns_agents.bench.cli import terminal
 from ns_agents.bench.cli.work_options import add_work_arguments, positive
 from ns_agents.bench.runs import runner
 from ns_agents.bench.runs.jobs import Job, Problem
@@ -40,7 +40,7 @@ def main() -> None:
     parser.add_argument("--trials", type=positive, default=8)
     parser.add_argument("--cohorts", type=positive, default=1)
     add_work_arguments(parser, "runs/tune")
-    args, console = parser.parse_args(), data_options.plain_console()
+    args, console = parser.parse_args(), terminal.plain_console()
     problems = [Problem(load_task("sepsis", seed=FIRST_TUNING_SEED + n)) for n in range(args.cohorts)]
     with runner.running(problems, Path(args.out or "runs/tune"), args.workers, args.cluster) as run_jobs:
         for algo in args.algos:

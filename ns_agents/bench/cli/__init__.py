@@ -17,14 +17,25 @@ COMMANDS = {
     "audit": "check the estimators against the simulators' truth",
     "paper": "repeat the NurSpecialist paper's experiment",
 }
+BAD_INPUT = 2
+INTERRUPTED = 130  # the shell's status for Ctrl-C
 
 
 def main(argv: list[str] | None = None) -> int:
+    """Run `ns-bench`.
+
+    Args:
+        argv: The command and its flags. By default, those of this process.
+
+    Returns:
+        The exit status: 0 for success, 1 if an agent failed, 2 for bad input and 130 after Ctrl-C.
+    """
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(prog="ns-bench", description="Benchmarks for treatment policies.")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
-        subparser = subparsers.add_parser(name, help=summary, description=summary[0].upper() + summary[1:] + ".")
+        sentence = f"{summary[0].upper()}{summary[1:]}."
+        subparser = subparsers.add_parser(name, help=summary, description=sentence)
         if argv[:1] == [name]:
             command = importlib.import_module(f"ns_agents.bench.cli.commands.{name}")
             command.add_arguments(subparser)
@@ -33,11 +44,11 @@ def main(argv: list[str] | None = None) -> int:
         return command.main(args)
     except KeyboardInterrupt:
         print("Stopped. Finished fits are kept; the same command resumes.", file=sys.stderr)
-        return 130
+        return INTERRUPTED
     except (ValueError, OSError) as error:
         from ns_envs.errors import InputError
 
         if not isinstance(error, InputError | OSError):
             raise
         print(f"ns-bench: {error}", file=sys.stderr)
-        return 2
+        return BAD_INPUT

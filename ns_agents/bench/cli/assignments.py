@@ -7,7 +7,7 @@ WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
 def parse(text: str) -> tuple[str, Any]:
-    """The value is a number, a list, true, false or none where it reads as one, and otherwise text."""
+    """The key and the value: a number, a list, true, false or none where it reads as one, and otherwise text."""
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals or not key:
         from ns_envs.errors import InputError
@@ -19,3 +19,21 @@ def parse(text: str) -> tuple[str, Any]:
         return key, ast.literal_eval(value)
     except (ValueError, SyntaxError):
         return key, value
+
+
+def by_agent(algos: list[str], assignments: list[str]) -> dict[str, dict[str, Any]]:
+    """Each agent's settings, from `--set ALGO.KEY=VALUE`. An agent from a file also answers to its class name."""
+    from ns_envs.errors import InputError, unknown
+
+    class_names = {algo.rpartition(":")[2]: algo for algo in algos}
+    algo_named = class_names | {algo: algo for algo in algos}
+    settings: dict[str, dict[str, Any]] = {algo: {} for algo in algos}
+    for text in assignments:
+        path, value = parse(text)
+        name, dot, key = path.rpartition(".")
+        if not dot:
+            raise InputError(f"--set {text} should name the agent too, as in {algos[0]}.{text}.")
+        if name not in algo_named:
+            raise unknown("agent in --set", name, algos)
+        settings[algo_named[name]][key] = value
+    return settings

@@ -1,17 +1,12 @@
 """The flags that say which data to use and what its columns mean, shared by the commands."""
 
 import argparse
-import io
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ns_agents.bench.cli import assignments
 
 if TYPE_CHECKING:
-    from rich.console import Console
-
-    from ns_envs.cohort import Cohort
     from ns_envs.task import Task
 
 
@@ -20,7 +15,8 @@ def _names(text: str) -> list[str]:
 
 
 def _payoff(text: str) -> dict[str, str]:
-    return {pair.rpartition("=")[0]: pair.rpartition("=")[2] for pair in _names(text)}
+    pairs = (pair.rpartition("=") for pair in _names(text))
+    return {label: reward for label, _, reward in pairs}
 
 
 def _bins(text: str) -> int:
@@ -116,11 +112,12 @@ def load(args: argparse.Namespace, *, seed: int = 0, n_patients: int | None = No
     from ns_envs.errors import InputError
     from ns_envs.task import Task, load_task
 
-    table, settings = table_settings(args), dict(map(assignments.parse, args.task_set))
+    table = table_settings(args)
+    settings = dict(map(assignments.parse, args.task_set))
     patients = getattr(args, "patients", None)
     if args.data is None:
-        if table.keys() - {"simulated"}:
-            flag = min(table.keys() - {"simulated"}).replace("_", "-")
+        if needing_a_file := table.keys() - {"simulated"}:
+            flag = min(needing_a_file).replace("_", "-")
             raise InputError(f"--{flag} describes a table. Name its file with --data.")
         n_patients = n_patients if patients is None else patients
         return load_task(args.task or "sepsis", seed=seed, n_patients=n_patients, **settings)
@@ -129,7 +126,8 @@ def load(args: argparse.Namespace, *, seed: int = 0, n_patients: int | None = No
 
     if patients is not None:
         raise InputError("--patients sets the size of a simulated cohort, so it cannot go with --data.")
-    path, simulated = existing(args.data), table.pop("simulated", False)
+    path = existing(args.data)
+    simulated = table.pop("simulated", False)
     if args.task is None:
         return read_task(path, seed=seed, **(table | settings | {"simulated": simulated}))
     task = load_task(args.task, data=path, seed=seed, **(table | settings))
@@ -139,6 +137,7 @@ def load(args: argparse.Namespace, *, seed: int = 0, n_patients: int | None = No
 
 
 def output_path(out: str, source: str) -> Path:
+    """The CSV file that `--out` names, which must not be the table at `source`."""
     from ns_envs.errors import InputError
     from ns_envs.readers.table.layout import existing
 
@@ -147,22 +146,3 @@ def output_path(out: str, source: str) -> Path:
     if Path(out).exists() and Path(out).samefile(existing(source)):
         raise InputError(f"--out {out} would overwrite the table that was read.")
     return Path(out)
-
-
-def printable(text: str) -> str:
-    """A table's own text, with the characters that a terminal would obey spelled out."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-
-
-def plain_console(stderr: bool = False) -> "Console":
-    from rich.console import Console
-
-    if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII terminal must not crash on an accent
-        sys.stdout.reconfigure(errors="backslashreplace")
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
-
-
-def print_notes(console: "Console", cohort: "Cohort") -> None:
-    """Say what the reader dropped, and why."""
-    for reason, count in cohort.notes.items():
-        console.print(printable(f"Note: {reason}" + ("" if reason.startswith("column ") else f": {count:,}")))

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-from ns_agents.bench.cli.terminal import decimals_for
 from ns_agents.bench.report.standings import Standing, judged, standings
 from ns_agents.bench.report.tables import number
 from ns_agents.bench.runs.records import Run
@@ -64,7 +63,7 @@ def certainty(run: Run) -> list[str]:
     """How sure the verdicts are, and what they rest on, in paragraphs."""
     if not run.fits:
         return []
-    agents, first, digits = standings(run), judged(run.fits[0]), decimals_for(run)
+    agents, first, digits = standings(run), judged(run.fits[0]), run.data.decimals
     sentences = []
     if leader := next((agent for agent in agents if agent.verdict == "better"), None):
         found = judged(leader.typical).headline

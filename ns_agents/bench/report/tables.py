@@ -4,10 +4,9 @@ import math
 import re
 from dataclasses import dataclass
 
-from ns_agents.bench.cli.data_options import printable
-from ns_agents.bench.cli.terminal import decimals_for
 from ns_agents.bench.report.standings import judged, nurses, standings
 from ns_agents.bench.runs.records import Run
+from ns_agents.bench.text import printable
 from ns_agents.registry import LOGGED_POLICY
 
 LATEX = {letter: "\\" + letter for letter in "&%$#_{}"} | {
@@ -40,7 +39,7 @@ def with_interval(value: float, low: float, high: float, digits: int, sign: str 
 
 def results_table(run: Run) -> Table:
     """A row for each policy. Where there is no support it gives the range that remains, and no value."""
-    digits, logged, truth = decimals_for(run), run.data.clinicians, run.data.clinicians_truth
+    digits, logged, truth = run.data.decimals, run.data.clinicians, run.data.clinicians_truth
     headers = ["Agent", "Seed", "Verdict", "Value (95% interval)", "Gain over clinicians", "Effective patients"]
     value = with_interval(logged.value, logged.low, logged.high, digits)
     rows, truths = [[LOGGED_POLICY, "", "", value, "", number(logged.ess, 0)]], [truth]

@@ -1,6 +1,7 @@
 """What a run stores: plain JSON with a format version."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +14,8 @@ from ns_envs.files import PathLike, write_text
 from ns_envs.rollout import TrueValue
 
 FORMAT_VERSION = 1
+MIN_DECIMALS = 2
+ROUNDING_ERROR = 1e-9
 
 
 class Record(BaseModel):
@@ -49,6 +52,12 @@ class Fit(BaseModel):
     summary: dict[str, Any] = {}
     policy_file: str | None = None
 
+    @property
+    def result(self) -> Evaluation:
+        """The evaluation, which every fit of a run has. Only the fits of a search go without."""
+        assert self.evaluation is not None
+        return self.evaluation
+
 
 class Finished(Record):
     """A finished job: its policy, then any variants of it."""
@@ -80,6 +89,14 @@ class Data(BaseModel):
     switches: float
     clinicians: Estimate
     clinicians_truth: TrueValue | None
+
+    @property
+    def decimals(self) -> int:
+        """The decimals to print returns with: enough to show two figures of the clinicians' interval."""
+        width = self.clinicians.high - self.clinicians.low
+        if width > ROUNDING_ERROR:
+            return max(MIN_DECIMALS, 1 - math.floor(math.log10(width)))
+        return MIN_DECIMALS
 
 
 class Run(Record):

@@ -34,8 +34,14 @@ _one_at_a_time = threading.Lock()  # agents seed global generators
 
 @dataclass(frozen=True)
 class Crash:
+    """A piece of work that failed: what happened in one line, and the traceback."""
+
     message: str
     details: str = ""
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Crash":
+        return cls(f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error)))
 
 
 def _keep(name: str, shared: Any) -> None:
@@ -49,7 +55,7 @@ def _do(function: Callable[[Any, Any], Any], item: Any, name: str) -> Any:
         try:
             return function(item, _shared[name])
         except (Exception, SystemExit) as error:
-            return Crash(f"{type(error).__name__}: {error}", traceback.format_exc())
+            return Crash.of(error)
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 import argparse
 from pathlib import Path
 
-from ns_agents.bench.cli import data_options
 from ns_agents.bench.cli.work_options import add_work_arguments, positive
 
 SHOWN = [
@@ -35,7 +34,7 @@ def main(args: argparse.Namespace) -> int:
     from ns_agents.bench.cli import terminal
     from ns_agents.bench.studies.audit import study
 
-    console, out = data_options.plain_console(), Path(args.out or "runs/audit")
+    console, out = terminal.plain_console(), Path(args.out or "runs/audit")
     out.mkdir(parents=True, exist_ok=True)
     rows = study.audit(
         {target: registry.resolve(target) for target in args.estimator},

@@ -4,8 +4,6 @@ import argparse
 import shlex
 from pathlib import Path
 
-from rich.console import Console
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", type=str.lower, choices=["oxygen"], help="oxygen is PhysioNet 2012, 22 MB")
@@ -13,9 +11,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    from ns_agents.bench.cli import terminal
     from ns_envs.readers.physionet import download as published
 
-    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    console = terminal.plain_console()
     folder = (args.to or published.default_folder()).expanduser()
     for name, sha256 in published.SHA256.items():
         with console.status(f"Fetching {name}"):

@@ -4,7 +4,6 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from ns_agents.bench.cli import data_options
 from ns_agents.bench.cli.work_options import add_work_arguments, positive
 
 
@@ -21,14 +20,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from ns_agents.bench import results
-    from ns_agents.bench.cli import terminal
+    from ns_agents.bench.cli import run_output, terminal
     from ns_agents.bench.runs import runner
     from ns_agents.bench.studies.paper import protocol as paper
     from ns_agents.bench.studies.paper import study, tables
 
     protocol = paper.FULL if args.full else paper.QUICK if args.quick else paper.REDUCED
     protocol = replace(protocol, trials=args.trials or protocol.trials)
-    console, out = data_options.plain_console(), Path(args.out or f"runs/paper-{protocol.name}")
+    console, out = terminal.plain_console(), Path(args.out or f"runs/paper-{protocol.name}")
     problems = study.problems(protocol, args.data, args.sepsis_data)
     with runner.running(list(problems.values()), out, args.workers, args.cluster, console) as run_jobs:
         runs = study.Study(protocol, problems, run_jobs, args.device).run()
@@ -40,6 +39,6 @@ def main(args: argparse.Namespace) -> int:
     for name, table in found.items():
         console.print(name if name == "table1.csv" else f"{name} (SIMULATED sepsis)")
         terminal.print_frame(console, table)
-    terminal.print_failures(console, run_jobs.failures)
+    run_output.print_failures(console, run_jobs.failures)
     console.print(f"The tables, and a report for each task, are in {out}")
     return 1 if run_jobs.failures else 0

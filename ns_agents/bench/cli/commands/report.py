@@ -16,9 +16,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from ns_agents.bench import report
-    from ns_agents.bench.cli.data_options import plain_console, printable
+    from ns_agents.bench.cli.terminal import plain_console
     from ns_agents.bench.report.standings import by_data
     from ns_agents.bench.results import read_run
+    from ns_agents.bench.text import printable
     from ns_envs.errors import InputError
     from ns_envs.files import write_text
 

@@ -1,0 +1,68 @@
+"""A run's results in the terminal."""
+
+from rich.console import Console
+
+from ns_agents.bench.cli.terminal import print_table
+from ns_agents.bench.runs.records import Failure, Run
+from ns_agents.bench.text import printable
+from ns_agents.ope.estimate import Estimate
+from ns_agents.ope.evaluation import MIN_EFFECTIVE_PATIENTS
+from ns_agents.registry import LOGGED_POLICY
+from ns_envs.rollout import TrueValue
+
+# Below this, a verdict needs over half of the test patients to count as effective ones.
+SMALL_TEST_COHORT = 2 * MIN_EFFECTIVE_PATIENTS
+
+
+def print_run(console: Console, run: Run) -> None:
+    """Print the data's origin, a row for each policy, and the reason for each agent's verdict."""
+    data = run.data
+    console.print(printable(f"{data.origin.upper()} data: {data.source}."))
+    console.print(f"{data.train_stays:,} stays to train and validate, {data.test_stays:,} to test.")
+    _print_values(console, run)
+    _print_reasons(console, run)
+    if data.test_stays < SMALL_TEST_COHORT:
+        console.print(
+            f"A verdict needs {MIN_EFFECTIVE_PATIENTS} effective test patients, so this cohort is too small for most. "
+            "For a trial, `ns-bench regimes` uses every patient."
+        )
+    stored = {fit.algo for fit in run.fits if fit.policy_file}
+    for algo in sorted({fit.algo for fit in run.fits} - stored):
+        console.print(printable(f"The policy of {algo} was not stored, as it has no arrays() method."))
+
+
+def print_failures(console: Console, failures: list[Failure]) -> None:
+    """Print a line for each fit that stopped with an error."""
+    for failure in failures:
+        console.print(printable(f"FAILED {failure.algo}, seed {failure.seed}: {failure.error}"))
+
+
+def _print_values(console: Console, run: Run) -> None:
+    data = run.data
+    digits = data.decimals
+
+    def cells(estimate: Estimate, ess: float, verdict: str, truth: TrueValue | None) -> list[str]:
+        value = "unknown" if verdict == "unsupported" else f"{estimate.value:.{digits}f}"
+        interval = f"{estimate.low:.{digits}f} to {estimate.high:.{digits}f}"
+        row = [value, interval, f"{ess:,.0f}", verdict]
+        if truth:
+            row.append(f"{truth.value:.{digits}f} +/- {truth.error:.{digits}f}")
+        return row
+
+    headers = ["agent", "seed", "value", "95% interval", "ESS", "verdict"]
+    if data.clinicians_truth:
+        headers.append("true value")
+    rows = [[LOGGED_POLICY, "", *cells(data.clinicians, data.clinicians.ess, "", data.clinicians_truth)]]
+    for fit in run.fits:
+        result = fit.result
+        rows.append([fit.algo, str(fit.seed), *cells(result.headline, result.ess, result.verdict, fit.truth)])
+    print_table(console, headers, rows)
+
+
+def _print_reasons(console: Console, run: Run) -> None:
+    """One reason for each agent: that of its seed which ranks highest."""
+    explained = set()
+    for fit in run.fits:
+        if fit.algo not in explained:
+            explained.add(fit.algo)
+            console.print(printable(f"{fit.algo}, seed {fit.seed}: {fit.result.reason}"))
