@@ -14,5 +14,5 @@ from .rollout import draw_cohort as draw_cohort
 from .rollout import true_value as true_value
 from .scaling import Scaler as Scaler
 from .task import Task as Task
-from .task import load_simulator as load_simulator
-from .task import load_task as load_task
+from .tasks.loading import load_simulator as load_simulator
+from .tasks.loading import load_task as load_task

@@ -1,32 +1,38 @@
-"""Small array routines that the fitted models share."""
+"""Small array routines that the dynamics and the fitted models share."""
 
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+POINTS_PER_BLOCK = 512  # so that a block of distances stays in the processor's cache
 
 
-def whole(numbers: Any) -> Any:
-    """An array or one NumPy number, rounded toward zero. For one, `int` is five times as quick as NumPy."""
-    return numbers.astype(np.int64) if numbers.ndim else int(numbers)
+def shrunk_mean(total: ArrayLike, count: ArrayLike, prior: ArrayLike, strength: ArrayLike) -> np.ndarray:
+    """`(total + strength * prior) / (count + strength)`, and `prior` where nothing was observed.
+
+    It is the posterior mean under a conjugate prior. The arguments broadcast against each other.
+
+    Args:
+        total: The sum of the observed values.
+        count: How many were observed. It need not be whole.
+        prior: The mean to shrink toward.
+        strength: How many observations the prior is worth. At 0 the result is the plain mean.
+    """
+    mean = np.divide(total, np.where(np.greater(count, 0), count, 1))
+    return mean + prior_weight(count, strength) * np.subtract(prior, mean)
 
 
-def nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """The closest centre to each point, in blocks that stay in the cache."""
-    half_norms = (centres**2).sum(axis=1) / 2
-    closest = np.empty(len(points), np.int64)
-    for first in range(0, len(points), 512):
-        scores = points[first : first + 512] @ centres.T
-        scores -= half_norms
-        closest[first : first + 512] = scores.argmax(axis=1)
-    return closest
+def prior_weight(count: ArrayLike, strength: ArrayLike) -> np.ndarray:
+    """The prior's share of a `shrunk_mean`: `strength / (count + strength)`, and 1 where nothing was observed."""
+    observed = np.greater(count, 0)
+    evidence = np.where(observed, np.add(count, strength), 1)
+    return np.where(observed, np.divide(strength, evidence), 1.0)
 
 
-def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For a float32 matrix: where each distinct row first occurs, and which of them each row is."""
-    # Sorting one 64-bit hash a row is far quicker than sorting the rows.
-    mixers = np.random.default_rng(0).integers(2**63, size=rows.shape[1], dtype=np.uint64) * 2 + 1
-    hashes = np.einsum("ij,j->i", np.ascontiguousarray(rows).view(np.uint32), mixers)
-    return np.unique(hashes, return_index=True, return_inverse=True)[1:]
+def group_means(groups: np.ndarray, values: np.ndarray, size: int = 0) -> np.ndarray:
+    """The mean of `values` in each of at least `size` groups; 0 for an empty one."""
+    return np.bincount(groups, values, size) / np.maximum(np.bincount(groups, minlength=size), 1)
 
 
 def ridge(inputs: np.ndarray, targets: np.ndarray, penalty: float) -> np.ndarray:
@@ -35,16 +41,39 @@ def ridge(inputs: np.ndarray, targets: np.ndarray, penalty: float) -> np.ndarray
     return np.linalg.solve(gram, inputs.T @ targets.astype(inputs.dtype)).astype(inputs.dtype)
 
 
-def group_means(groups: np.ndarray, values: np.ndarray, size: int = 0) -> np.ndarray:
-    """The mean of `values` in each group; 0 for an empty one."""
-    return np.bincount(groups, values, size) / np.maximum(np.bincount(groups, minlength=size), 1)
+def nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """The index of the closest centre to each point."""
+    half_norms = (centres**2).sum(axis=1) / 2
+    closest = np.empty(len(points), np.int64)
+    for first in range(0, len(points), POINTS_PER_BLOCK):
+        block = slice(first, first + POINTS_PER_BLOCK)
+        closeness = points[block] @ centres.T
+        closeness -= half_norms
+        closest[block] = closeness.argmax(axis=1)
+    return closest
+
+
+def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For a float32 matrix: where each distinct row first occurs, and which of them each row is."""
+    # Sorting one 64-bit hash a row is far quicker than sorting the rows.
+    odd_multipliers = np.random.default_rng(0).integers(2**63, size=rows.shape[1], dtype=np.uint64) * 2 + 1
+    hashes = np.einsum("ij,j->i", np.ascontiguousarray(rows).view(np.uint32), odd_multipliers)
+    _, first, which = np.unique(hashes, return_index=True, return_inverse=True)
+    return first, which
 
 
 def at_most(limit: int, n: int) -> np.ndarray:
-    """Positions below `n`: all of them, or a fixed random choice of `limit`."""
-    return np.arange(n) if n <= limit else np.sort(np.random.default_rng(0).choice(n, limit, replace=False))
+    """Positions below `n`, in order: all of them, or a fixed random subsample of `limit`."""
+    if n <= limit:
+        return np.arange(n)
+    return np.sort(np.random.default_rng(0).choice(n, limit, replace=False))
 
 
 def following(per_row: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """The value at each row's next step, and 0 where its stay ends."""
     return np.where(ends, 0, np.roll(per_row, -1))
+
+
+def as_index(numbers: Any) -> Any:
+    """An array or one NumPy number, rounded toward zero. For one, `int` is five times as quick as NumPy."""
+    return numbers.astype(np.int64) if numbers.ndim else int(numbers)

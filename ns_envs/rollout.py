@@ -107,6 +107,6 @@ def true_value(policy: Policy | None, simulator: Dynamics, *, n_patients: int = 
     rng = np.random.default_rng([seed, 1])  # not the stream that draws the cohort of the same seed
     returns = np.zeros(n_patients)
     for step in unroll(simulator, policy, simulator.start(rng, n_patients), rng):
-        luck = simulator.luck(step.state, step.action, step.next_state, step.reward)
-        returns[step.stay] += step.reward - luck
+        control_variate = simulator.control_variate(step.state, step.action, step.next_state, step.reward)
+        returns[step.stay] += step.reward - control_variate
     return TrueValue(float(returns.mean()), float(returns.std(ddof=1) / np.sqrt(n_patients)))

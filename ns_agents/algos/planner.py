@@ -92,7 +92,7 @@ class Planner(Clone):
 
     def advantage(self, model: FittedModel) -> np.ndarray:
         cohort, effects = model.cohort, Effects(model, self.min_count, self.shrinkage)
-        rewards, after, cost = model.progress(model.prognosis), model.next_states(), model.switch_cost
+        rewards, after, cost = model.shaped_rewards(model.prognosis), model.next_states(), model.switch_cost
         usual_cost = cost * model.mean_by_state(cohort.switches)[:, None]
         belief = effects.totals / (effects.totals + self.value_shrinkage)
         values = np.zeros((model.n_states + 1, cohort.n_actions))  # by state and previous action

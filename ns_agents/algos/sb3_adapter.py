@@ -17,7 +17,7 @@ from ns_agents.settings import Count, Fraction, Positive, Widths
 from ns_envs.cohort import Cohort, Schema
 from ns_envs.envs.single import TreatmentEnv
 from ns_envs.models.fitted import FittedModel
-from ns_envs.models.logged import FittedSimulator
+from ns_envs.models.simulator import FittedSimulator
 from ns_envs.rollout import true_value
 from ns_envs.scaling import Scaler
 

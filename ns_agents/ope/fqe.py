@@ -36,7 +36,7 @@ def cross_fit(model: FittedModel, probs: np.ndarray, fold_of_row: np.ndarray, pr
     q, v, values, baselines = np.empty(cohort.n_steps), np.empty(cohort.n_steps), [], []
     for fold, prognosis in enumerate(prognoses):
         held_out = fold_of_row == fold
-        table = _solve(model, choices, model.progress(prognosis) - following(switching, cohort.ends), ~held_out)
+        table = _solve(model, choices, model.shaped_rewards(prognosis) - following(switching, cohort.ends), ~held_out)
         all_v = prognosis + choices @ table - switching
         v[held_out] = all_v[held_out]
         q[held_out] = (prognosis + table[model.cell_of_row] - model.switch_cost * cohort.switches)[held_out]

@@ -10,7 +10,7 @@ from ns_agents.ope.estimate import Estimate
 from ns_agents.ope.weighted import Stays
 from ns_envs.dynamics.mdp import geometric_sum
 from ns_envs.models.fitted import FittedModel
-from ns_envs.models.logged import FittedSimulator
+from ns_envs.models.simulator import FittedSimulator
 from ns_envs.policy import Policy, switch_chance
 from ns_envs.rollout import unroll
 
@@ -47,7 +47,7 @@ class ModelEstimator:
     def __init__(self, model: FittedModel, fold_of_row: np.ndarray) -> None:
         self.model, self.fold_of_row = model, fold_of_row
         self.simulator = FittedSimulator(model, SHRINKAGE, pessimistic=False, keep_gaps=True)
-        self.progress, self.next_states = model.progress(model.prognosis), model.next_states()
+        self.progress, self.next_states = model.shaped_rewards(model.prognosis), model.next_states()
 
     def __call__(self, policy: Policy, probs: np.ndarray, stays: Stays, seed: int) -> ModelBased:
         model, cohort = self.model, self.model.cohort

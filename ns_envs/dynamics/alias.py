@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ns_envs.numerics import whole
+from ns_envs.numerics import as_index
 
 
 class RowSampler:
@@ -33,5 +33,5 @@ class RowSampler:
 
     def __call__(self, row: Any, uniform: Any) -> Any:
         point = self._first[row] + uniform * self._width[row]
-        slot = whole(point)
-        return self._columns[2 * slot + whole(point >= self._cut[slot])]
+        slot = as_index(point)
+        return self._columns[2 * slot + as_index(point >= self._cut[slot])]

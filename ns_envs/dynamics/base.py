@@ -51,7 +51,7 @@ class Dynamics(ABC):
         """Entries for the `info` of a step, about the action that the agent asked for."""
         return {}
 
-    def admit(self, state: Any, action: Any, rng: np.random.Generator) -> Any:
+    def applied_action(self, state: Any, action: Any, rng: np.random.Generator) -> Any:
         """`action`, or where it is not allowed, a random one that is."""
         if not self.masked:
             return action
@@ -59,7 +59,7 @@ class Dynamics(ABC):
         fine = allowed[action] if allowed.ndim == 1 else allowed[np.arange(len(allowed)), action]
         return action if fine.all() else np.where(fine, action, sample(allowed, rng))[()]
 
-    def luck(self, state: Any, action: Any, next_state: Any, reward: Any) -> Any:
+    def control_variate(self, state: Any, action: Any, next_state: Any, reward: Any) -> Any:
         """A term with mean zero that follows chance in the return. Removing it sharpens Monte Carlo values."""
         return 0.0
 

@@ -72,7 +72,7 @@ class TabularSimulator(Simulator):
         repeat = self.stickiness * one_hot(prev_action, len(self.schema.actions)) * self.masks[state]
         return repeat + (1 - repeat.sum(axis=1, keepdims=True)) * self.logging_policy[state]
 
-    def luck(self, state: Any, action: Any, next_state: Any, reward: Any) -> Any:
+    def control_variate(self, state: Any, action: Any, next_state: Any, reward: Any) -> Any:
         values, q = self._logging_values
         return self.payoff[next_state] + values[next_state] - q[state, action]
 

@@ -4,12 +4,13 @@ from typing import Any
 
 from ns_envs.cohort import Cohort
 from ns_envs.dynamics.base import Dynamics
+from ns_envs.envs.replay import Replay
 from ns_envs.envs.single import TreatmentEnv
 from ns_envs.envs.vector import TreatmentVectorEnv
 from ns_envs.errors import unknown
 from ns_envs.models.fitted import FittedModel
-from ns_envs.models.logged import FittedSimulator, Replay
-from ns_envs.task import load_simulator, load_task
+from ns_envs.models.simulator import FittedSimulator
+from ns_envs.tasks.loading import load_simulator, load_task
 
 
 def _cohort(task: str, data: Any, split: str | None = None, cohort_seed: int = 0, **settings: Any) -> Cohort:

@@ -7,9 +7,9 @@ import gymnasium as gym
 import numpy as np
 
 from ns_envs.dynamics.base import Dynamics
+from ns_envs.dynamics.logged import LoggedDynamics
 from ns_envs.envs import render
 from ns_envs.errors import InputError, unknown
-from ns_envs.models.logged import LoggedDynamics
 
 MASK_TYPE = np.dtype(np.int8)  # what Gymnasium's `sample` takes
 
@@ -60,7 +60,7 @@ class TreatmentEnv(gym.Env[np.ndarray, Any]):
             raise InputError(f"The action must be from 0 to {self._n_actions - 1}, not {action}.")
         dynamics, rng, state = self.dynamics, self.np_random, self._state
         info = dynamics.describe_choice(state, action)
-        action = info["action"] = int(dynamics.admit(state, action, rng))
+        action = info["action"] = int(dynamics.applied_action(state, action, rng))
         self._state, reward, terminated, truncated = dynamics.advance(state, action, self._prev_action, rng)
         self._prev_action = action
         self._steps_left = 0 if terminated or truncated else self._steps_left - 1

@@ -48,7 +48,7 @@ class TreatmentVectorEnv(gym.vector.VectorEnv):
         # Stepping the newcomers too and then undoing it is quicker than picking out the others.
         state[ended] = newcomers = dynamics.start(rng, len(ended))
         info = dynamics.describe_choice(state, actions)
-        actions = dynamics.admit(state, actions, rng).astype(np.int64)
+        actions = dynamics.applied_action(state, actions, rng).astype(np.int64)
         self._state, reward, terminated, truncated = dynamics.advance(state, actions, self._prev_action, rng)
         self._age += 1
         truncated = (truncated | (self._age >= self.horizon)) & ~terminated

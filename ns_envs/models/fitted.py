@@ -104,7 +104,7 @@ class FittedModel:
         """The forecast from all rows. It tells apart patients who share a state."""
         return self.forecast(np.arange(self.cohort.n_steps))
 
-    def progress(self, prognosis: np.ndarray) -> np.ndarray:
+    def shaped_rewards(self, prognosis: np.ndarray) -> np.ndarray:
         """Each row's reward before any switch cost, plus the change in prognosis.
 
         Over a stay these add up to the return less the first prognosis, so they rank policies as rewards do.

@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 
 from ns_envs.errors import InputError
 from ns_envs.policy import Policy
-from ns_envs.readers.physionet.records import MEASURES, Stays
+from ns_envs.readers.physionet.records import MEASURES, ChallengeSet
 from ns_envs.rollout import TrueValue, unroll
 from ns_envs.tasks.oxygen_cohort import eq19_rewards
 from ns_envs.tasks.oxygen_simulator import (
@@ -44,7 +44,7 @@ class Summary:
         return cls(float(died.mean()), float(ventilated.mean()), float(switches), value)
 
 
-def fit(training: list[Stays]) -> Parameters:
+def fit(training: list[ChallengeSet]) -> Parameters:
     """Regressions on the training stays; then intercepts are moved until simulated rates equal theirs."""
     charted, ventilated, died, days = (
         np.concatenate([getattr(stays, part) for stays in training])
@@ -78,7 +78,7 @@ def fit(training: list[Stays]) -> Parameters:
     return parameters
 
 
-def summarise_real(sets: list[Stays]) -> Summary:
+def summarise_real(sets: list[ChallengeSet]) -> Summary:
     ventilated, died, days = (
         np.concatenate([getattr(stays, part) for stays in sets]) for part in ("ventilated", "died", "days")
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from ns_envs.cohort import Cohort, Schema
 from ns_envs.errors import InputError
-from ns_envs.readers.physionet.records import HOURS, MEASURES, Stays, read_sets
+from ns_envs.readers.physionet.records import HOURS, MEASURES, ChallengeSet, read_sets
 from ns_envs.task import Task
 from ns_envs.tasks.oxygen_simulator import ACTIONS
 
@@ -42,7 +42,7 @@ def real_task(folder: Any, ventilated_only: bool) -> Task:
     )
 
 
-def _cohort(sets: list[Stays], mean: np.ndarray, source: str) -> Cohort:
+def _cohort(sets: list[ChallengeSet], mean: np.ndarray, source: str) -> Cohort:
     ids, days, died, charted, ventilated = (
         np.concatenate([getattr(stays, part) for stays in sets])
         for part in ("ids", "days", "died", "charted", "ventilated")

@@ -184,7 +184,7 @@ class OxygenSimulator(Simulator):
         death = self.parameters.death
         return logistic(model_units(self.observe(state)) @ death[:-1] + death[-1])
 
-    def luck(self, state: Any, action: Any, next_state: Any, reward: Any) -> Any:
+    def control_variate(self, state: Any, action: Any, next_state: Any, reward: Any) -> Any:
         ended = next_state.T[HOUR] >= HORIZON
         if not ended.any():
             return 0.0

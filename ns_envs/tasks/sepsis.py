@@ -24,6 +24,7 @@ FEATURES = (
 )
 # fmt: on
 ACTIONS = tuple(f"fluid {fluid} vaso {vaso}" for fluid in range(5) for vaso in range(5))
+N_PATIENTS = 10_000
 DEATH, SURVIVAL = 713, 714
 N_STATES = 715  # the published tables end with one more state, which only follows these two
 

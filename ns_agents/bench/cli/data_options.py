@@ -110,7 +110,8 @@ def table_settings(args: argparse.Namespace) -> dict[str, Any]:
 def load(args: argparse.Namespace, *, seed: int = 0, n_patients: int | None = None) -> "Task":
     """The task that the flags describe. `n_patients` applies when `--patients` is absent."""
     from ns_envs.errors import InputError
-    from ns_envs.task import Task, load_task
+    from ns_envs.task import Task
+    from ns_envs.tasks.loading import load_task
 
     table = table_settings(args)
     settings = dict(map(assignments.parse, args.task_set))

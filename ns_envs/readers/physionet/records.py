@@ -46,7 +46,7 @@ TIME = re.compile(r"(\d{1,3}):([0-5]\d)(?::00)?")
 
 
 @dataclass(frozen=True)
-class Stays:
+class ChallengeSet:
     """One set. `charted[stay, t]` is the latest hourly mean of each measure before hour t, or NaN.
 
     t runs from 0, which has only the admission descriptors, to 48. `ventilated` is `[stays, 48]`.
@@ -60,7 +60,7 @@ class Stays:
     notes: dict[str, int]
 
 
-def read_sets(folder: PathLike, *, ventilated_only: bool = True) -> list[Stays]:
+def read_sets(folder: PathLike, *, ventilated_only: bool = True) -> list[ChallengeSet]:
     """Sets A, B and C: the stays of 2 to 30 days in hospital."""
     paths = [locate(Path(folder).expanduser(), letter) for letter in "abc"]
     sets = [_read_set(stays, outcomes, ventilated_only) for stays, outcomes in paths]
@@ -78,7 +78,7 @@ def ventilation_episodes(marks: np.ndarray) -> np.ndarray:
     return (coming - latest <= MAX_GAP_HOURS) | (latest >= HOURS - CARRY_HOURS)
 
 
-def _read_set(stays_path: Path, outcomes_path: Path, ventilated_only: bool) -> Stays:
+def _read_set(stays_path: Path, outcomes_path: Path, ventilated_only: bool) -> ChallengeSet:
     outcomes, files = _read_outcomes(outcomes_path), stay_files(stays_path)
     ids, days, died = outcomes.T
     if absent := set(ids.tolist()) - files.keys():
@@ -103,7 +103,7 @@ def _read_set(stays_path: Path, outcomes_path: Path, ventilated_only: bool) -> S
         block = slice(first, first + FILES_AT_ONCE)
         charted[block], marks[block], counts = _hourly(stays_path, {i: files.pop(i) for i in ids[block].tolist()})
         dropped.update(counts)
-    return Stays(ids, days[kept], died[kept] == 1, charted, ventilation_episodes(marks), notes | dropped)
+    return ChallengeSet(ids, days[kept], died[kept] == 1, charted, ventilation_episodes(marks), notes | dropped)
 
 
 def _read_outcomes(path: Path) -> np.ndarray:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ns_envs
-from ns_envs.models.logged import FittedSimulator
+from ns_envs.models.simulator import FittedSimulator
 from tests.toys import Always, cohort_of
 
 TASKS = ["Oxygen", "Sepsis", "SMART"]

@@ -31,6 +31,6 @@ def test_a_switch_cost_is_recovered_and_progress_adds_up_to_the_return():
     model = ns_envs.FittedModel(cohort)
     assert not model.states.exact and model.switch_cost == pytest.approx(1.5)
     rebuilt = model.prognosis[cohort.first_rows] + cohort.sum_by_stay(
-        model.progress(model.prognosis) - 1.5 * cohort.switches
+        model.shaped_rewards(model.prognosis) - 1.5 * cohort.switches
     )
     np.testing.assert_allclose(rebuilt, cohort.returns(), atol=1e-6)

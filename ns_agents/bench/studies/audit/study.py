@@ -17,7 +17,7 @@ from ns_envs.dynamics.base import Simulator
 from ns_envs.errors import InputError, unknown
 from ns_envs.policy import Policy
 from ns_envs.rollout import TrueValue, draw_cohort, true_value
-from ns_envs.task import load_simulator
+from ns_envs.tasks.loading import load_simulator
 
 TRUTH_PATIENTS = 20_000
 

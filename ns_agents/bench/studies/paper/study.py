@@ -15,7 +15,8 @@ from ns_agents.bench.runs.search import Settings, search
 from ns_agents.bench.studies.paper import protocol as paper
 from ns_envs.cohort import Cohort
 from ns_envs.scaling import Scaler
-from ns_envs.task import Task, load_task
+from ns_envs.task import Task
+from ns_envs.tasks.loading import load_task
 
 
 def paper_strata(cohort: Cohort) -> np.ndarray:
