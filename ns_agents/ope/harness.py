@@ -105,6 +105,7 @@ class Evaluator:
 
 
 def _check_match(policy: FittedPolicy, cohort: Cohort, allow_overlap: bool) -> None:
+    cohort.read_as(policy.schema)  # refuses other dose edges, units or masks; its result is what the policy can read
     for kind in ("features", "actions"):
         expected, found = getattr(policy.schema, kind), getattr(cohort.schema, kind)
         if expected != found:

@@ -121,9 +121,10 @@ def embedded_regimes(cohort: Cohort, tailor: Sequence[str] | None = None) -> pd.
     `tailor` names the features that a treatment may depend on; by default those that the trial's reader got.
     `value` is a return, so higher is better. The interval is NaN where the data show no spread.
     """
-    features, design = cohort.schema.features, cohort.schema.recipe.get("table", {}).get("design", {})
+    features, recipe = cohort.schema.features, cohort.schema.recipe
+    designed = recipe.design.tailor if recipe and recipe.design else ()
     chosen = []
-    for name in design.get("tailor", ()) if tailor is None else [tailor] if isinstance(tailor, str) else tailor:
+    for name in designed if tailor is None else [tailor] if isinstance(tailor, str) else tailor:
         levels = [i for i, f in enumerate(features) if f"{f}=".casefold().startswith(f"{name}=".casefold())]
         if not levels:
             raise unknown("tailoring variable", name, features)

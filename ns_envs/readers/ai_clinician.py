@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from ns_envs.errors import InputError, unknown
+from ns_envs.readers.table.derived import VASOPRESSOR_LEVEL, with_vasopressor_level
 from ns_envs.readers.table.layout import make_layout, with_columns_file
 from ns_envs.readers.table.reading import Reading
 from ns_envs.readers.table.sheet import Sheet
@@ -14,7 +14,6 @@ from ns_envs.task import Task
 
 MARKERS = ("bloc", "icustayid", "mortality_90d", "traj", "a:action", "r:reward")
 FOUR_ACTIONS = ("none", "ventilation", "vasopressor", "both")
-VASOPRESSOR_LEVEL = "vasopressor level"
 DAYS_A_YEAR = 365.25
 
 
@@ -28,19 +27,6 @@ def _require(sheet: Sheet, names: Sequence[str]) -> None:
             f"{sheet.source} lacks columns that the AI Clinician layout needs: {', '.join(map(repr, lacking))}. "
             "Add them, or read it as your own table, without --task."
         )
-
-
-def add_vasopressor_level(sheet: Sheet) -> Sheet:
-    """Microsoft's table scales its doses, so whether a vasopressor was given is read from its action."""
-    _require(sheet, ["a:action"])
-    levels = pa.chunked_array([sheet.numbers(sheet.find("a:action")) % 5])
-    return Sheet(
-        sheet.source,
-        sheet.columns | {VASOPRESSOR_LEVEL: levels},
-        sheet.rows,
-        sheet.decimal,
-        notes=sheet.notes,
-    )
 
 
 def read_ai_clinician(
@@ -65,7 +51,7 @@ def read_ai_clinician(
             "payoff": {1: 100, -1: -100},
         }
         roles["action"] = "a:action" if scheme == 25 else [VASOPRESSOR_LEVEL, "o:mechvent"]
-        sheet = sheet if scheme == 25 else add_vasopressor_level(sheet)
+        sheet = sheet if scheme == 25 else with_vasopressor_level(sheet)
     else:
         roles = {
             "patient": "icustayid",

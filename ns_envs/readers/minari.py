@@ -10,7 +10,7 @@ from gymnasium import spaces
 from ns_envs.cohort import Cohort, Schema
 from ns_envs.errors import InputError
 from ns_envs.files import PathLike
-from ns_envs.frames import HEADER_KEY, checked_header, header_of
+from ns_envs.frames import HEADER_KEY, header_of, read_header
 
 # Cohort arrays that travel in each episode's `infos`.
 INFOS = {"allowed": "action_mask", "propensity": "propensity", "remaining": "remaining"}
@@ -88,9 +88,10 @@ def from_minari(dataset: Any, *, simulated: bool = False) -> Cohort:
     obs = [np.reshape(episode.observations, (len(episode.rewards) + 1, -1)) for episode in episodes]
     ids = [episode.id for episode in episodes]
     known: dict[str, Any]
-    if header := checked_header(dataset.storage.metadata.get(HEADER_KEY), source):
-        known = {name: np.array(header[name])[ids] for name in ("patients", "stays")}
-        known |= {"schema": Schema(**header["schema"]), "source": header["source"], "notes": header["notes"]}
+    stored = dataset.storage.metadata.get(HEADER_KEY)
+    if header := read_header(stored, source):
+        known = {name: np.array(stored[name])[ids] for name in ("patients", "stays")}
+        known |= {"schema": header.schema, "source": header.source, "notes": header.notes, "declared": header.declared}
         for name, key in INFOS.items():
             if key in (episodes[0].infos or {}):
                 known[name] = np.concatenate([episode.infos[key][:-1] for episode in episodes])
@@ -104,6 +105,6 @@ def from_minari(dataset: Any, *, simulated: bool = False) -> Cohort:
         rewards=np.concatenate([episode.rewards for episode in episodes]),
         offsets=np.cumsum([0, *(len(stay) - 1 for stay in obs)]),
         terminated=[episode.terminations[-1] for episode in episodes],
-        simulated=simulated or bool(header.get("simulated")),
+        simulated=simulated or bool(header and header.simulated),
         **known,
     )

@@ -1,12 +1,12 @@
 """Action columns to action indices. The fitted coding is JSON data with `names`, and `edges` for doses."""
 
 import math
-from itertools import pairwise, product
+from itertools import product
 from typing import Any
 
 import numpy as np
 
-from ns_envs.cohort import MAX_ACTIONS, Schema
+from ns_envs.encoding.schema import MAX_ACTIONS
 from ns_envs.errors import InputError
 from ns_envs.frames import ALLOWED
 from ns_envs.readers.table.layout import Layout
@@ -45,7 +45,7 @@ def fit_actions(sheet: Sheet, layout: Layout, training_rows: np.ndarray) -> dict
         return {"names": declared, "by": "label" if named_by_number else "index"}
     values = np.unique(numbers[np.isfinite(numbers)])
     highest = int(values.max(initial=0))
-    stored = sheet.header.get("schema", {}).get("actions") or list(allowed_columns(sheet))
+    stored = sheet.header.schema.actions if sheet.header else list(allowed_columns(sheet))
     if highest < len(stored) and n in (None, len(stored)):
         return {"names": list(stored), "by": "index"}
     if n or (((values >= 0) & (values % 1 == 0)).all() and highest < max(SMALL_INDEX, 2 * len(values))):
@@ -92,20 +92,6 @@ def _fit_doses(sheet: Sheet, layout: Layout, training_rows: np.ndarray) -> dict[
     if len(names) != n or layout.n_actions not in (None, n):
         raise InputError(f"The dose bins make {n} actions, which is not the number declared.")
     return {"names": names, "by": "dose", "edges": edges}
-
-
-def spelled_actions(schema: Schema) -> list[str]:
-    """The actions' names, with each dose level's range unless they were named by `actions`."""
-    recipe = schema.recipe.get("table", {})
-    edges = recipe.get("actions", {}).get("edges")
-    if not edges or "actions" in recipe["layout"]:
-        return list(schema.actions)
-    levels = []
-    for column, cuts in edges.items():
-        ranges = ["none" if cuts[0] == 0 else f"up to {cuts[0]:g}"]
-        ranges += [*(f"over {low:g} up to {high:g}" for low, high in pairwise(cuts)), f"over {cuts[-1]:g}"]
-        levels.append([f"{column} level {level} ({doses})" for level, doses in enumerate(ranges)])
-    return [" + ".join(parts) for parts in product(*levels)]
 
 
 def encode_actions(sheet: Sheet, layout: Layout, coding: dict[str, Any], needed: np.ndarray) -> np.ndarray:

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from ns_envs.cohort import MAX_FEATURES
+from ns_envs.encoding.schema import MAX_FEATURES
 from ns_envs.errors import InputError
 from ns_envs.frames import ALLOWED, FEATURE, FINAL, ROLES, feature_column
 from ns_envs.readers.table.layout import DEFAULT_COLUMNS, Layout
 from ns_envs.readers.table.leaks import OUTCOME_WORDS, Outcomes, words_of
 from ns_envs.readers.table.sheet import NotNumbers, Sheet, fold
-from ns_envs.readers.table.stays import Stays
+from ns_envs.readers.table.stays import StayRows
 
 Coding = dict[str, list[str] | None]
 MAX_LEVELS = 64
@@ -33,13 +33,13 @@ def _candidates(sheet: Sheet, layout: Layout) -> list[str]:
     return [name for name in columns if fold(name) not in ROLES]
 
 
-def fit_features(sheet: Sheet, layout: Layout, training: Stays, outcomes: Outcomes) -> Coding:
+def fit_features(sheet: Sheet, layout: Layout, training: StayRows, outcomes: Outcomes) -> Coding:
     """Without `layout.features`, columns that cannot be features or that hold the outcome are left out."""
     columns = _candidates(sheet, layout)
     if len(columns) > MAX_FEATURES:
         raise InputError(f"{sheet.source} has {len(columns):,} features; the limit is {MAX_FEATURES:,}.")
     categorical = {sheet.find(name, "categorical column") for name in layout.categorical}
-    vetted = {feature_column(name).strip() for name in sheet.header.get("schema", {}).get("features", ())}
+    vetted = {feature_column(name).strip() for name in (sheet.header.schema.features if sheet.header else ())}
     coding: Coding = {}
     for column in columns:
         values, levels, flaw = _read(sheet, column, column in categorical, training.order)
@@ -69,7 +69,7 @@ def _has_outcome_level(codes: np.ndarray, outcomes: Outcomes) -> bool:
     return any(outcomes.copied_by((codes == code) * 1.0) for code in np.unique(codes[outcomes.stays.last]))
 
 
-def _one_for_each_stay(values: np.ndarray, stays: Stays) -> bool:
+def _one_for_each_stay(values: np.ndarray, stays: StayRows) -> bool:
     first = values[stays.first]
     if len(stays) < MIN_STAYS or not np.array_equal(first, first.round()) or len(np.unique(first)) < len(stays):
         return False
@@ -99,7 +99,7 @@ def _read(
     return too_many if len(levels) > MAX_LEVELS else (np.where(codes < 0, np.nan, codes), levels, "")
 
 
-def fit_ranges(sheet: Sheet, coding: Coding, training: Stays) -> dict[str, list[float]]:
+def fit_ranges(sheet: Sheet, coding: Coding, training: StayRows) -> dict[str, list[float]]:
     """Bounds far outside each numeric column's values, widened and rounded so that they are no patient's."""
     ranges = {}
     for column in (column for column, levels in coding.items() if levels is None):
@@ -125,7 +125,7 @@ def feature_names(coding: Coding) -> tuple[str, ...]:
     return tuple(names) or (STEP_FEATURE,)
 
 
-def encode_features(sheet: Sheet, coding: Coding, stays: Stays, forward_fill: bool) -> np.ndarray:
+def encode_features(sheet: Sheet, coding: Coding, stays: StayRows, forward_fill: bool) -> np.ndarray:
     """`[rows of the table, features]`. A level unseen in training is 0 in every feature of its column."""
     obs = np.empty((len(feature_names(coding)), len(sheet)), np.float32)
     if not any(levels != [] for levels in coding.values()):

@@ -19,7 +19,7 @@ import pyarrow.parquet
 from python_calamine import CalamineError, CalamineWorkbook
 
 from ns_envs.errors import InputError, unknown
-from ns_envs.frames import HEADER_KEY, checked_header
+from ns_envs.frames import HEADER_KEY, read_header, verify_parquet
 from ns_envs.readers.table.layout import Layout, existing
 from ns_envs.readers.table.sheet import Sheet, fold, is_text
 
@@ -167,13 +167,14 @@ def _from_workbook(path: Path, name: str | None, wanted: set[str]) -> Sheet:
 
 
 def _from_parquet(path: Path) -> Sheet:
+    verify_parquet(path)
     with path.open("rb") as file:
         stored = pa.parquet.ParquetFile(file)
         _check_size(path, stored.metadata.num_rows, stored.metadata.num_columns)
         table = stored.read()
     attributes = json.loads((table.schema.metadata or {}).get(b"PANDAS_ATTRS", "{}"))
     sheet = _sheet(str(path), table.column_names, table.columns, np.arange(len(table)) + 1)
-    sheet.header = checked_header(attributes.get(HEADER_KEY), path)
+    sheet.header = read_header(attributes.get(HEADER_KEY), path)
     return sheet
 
 
@@ -191,7 +192,7 @@ def _from_frame(frame: pd.DataFrame) -> Sheet:
     frame = frame.reset_index(levels) if levels else frame
     rows = frame.index.to_numpy() if frame.index.is_unique else np.arange(len(frame))
     sheet = _sheet(source, list(map(str, frame.columns)), [converted(series) for _, series in frame.items()], rows)
-    sheet.header = checked_header(header, source)
+    sheet.header = read_header(header, source)
     return sheet
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from ns_envs.cohort import MAX_ACTIONS
+from ns_envs.encoding.schema import MAX_ACTIONS
 from ns_envs.errors import InputError, unknown
 from ns_envs.files import PathLike
 
@@ -46,6 +46,7 @@ class Layout(BaseModel):
     dose_bins: Annotated[int, Field(ge=1, lt=MAX_ACTIONS)] | dict[str, list[float]] | None = None
     next_action: bool = False
     payoff: dict[str, float] = {}
+    higher_is_better: bool = False
     lower_is_better: bool = False
 
     features: Names | None = None

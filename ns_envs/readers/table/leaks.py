@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import gammaln
 
 from ns_envs.cohort import Cohort
-from ns_envs.readers.table.stays import Stays
+from ns_envs.readers.table.stays import StayRows
 
 # A recoded copy is believed only if a shuffled column would match less often than this.
 CHANCE = 1e-3
@@ -26,7 +26,7 @@ def words_of(column: str) -> set[str]:
 class Outcomes:
     """The forms that the outcome of some stays takes. `rewards` and `columns` cover the whole table."""
 
-    def __init__(self, stays: Stays, rewards: np.ndarray, columns: list[np.ndarray]) -> None:
+    def __init__(self, stays: StayRows, rewards: np.ndarray, columns: list[np.ndarray]) -> None:
         per_step = np.nan_to_num(rewards[stays.order])
         returns = np.add.reduceat(per_step, stays.offsets[:-1])
         last = per_step[stays.offsets[1:] - 1]

@@ -1,6 +1,6 @@
 """A new table, coded as a policy's training table was. It needs no rewards, and no action on a last row."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,11 @@ import pandas as pd
 from ns_envs.cohort import Cohort, Schema
 from ns_envs.errors import InputError
 from ns_envs.frames import feature_column
-from ns_envs.readers.ai_clinician import add_vasopressor_level
 from ns_envs.readers.table.actions import MISSING, encode_actions, read_allowed
+from ns_envs.readers.table.derived import with_vasopressor_level
 from ns_envs.readers.table.features import encode_features
 from ns_envs.readers.table.formats import open_sheet
 from ns_envs.readers.table.layout import Layout, make_layout
-from ns_envs.readers.table.reading import RECIPE_VERSION
 from ns_envs.readers.table.stays import find_stays, resolve
 from ns_envs.readers.table.wide import melt
 
@@ -35,10 +34,9 @@ class NewRows:
 
 def read_new_rows(path_or_dataframe: Any, schema: Schema, **settings: Any) -> NewRows:
     """`settings` describe the file, or rename the patient, stay, step and action columns."""
-    recipe, given = schema.recipe.get("table", {}), make_layout(settings).given()
-    if recipe.get("version", 0) > RECIPE_VERSION:
-        raise InputError("The policy's table recipe is from a newer version. Upgrade to use it.")
-    carried = {name: value for name, value in recipe.get("layout", {}).items() if name in CARRIED}
+    recipe = asdict(schema.recipe) if schema.recipe else {}
+    given = make_layout(settings).given()
+    carried = {name: value for name, value in recipe.get("settings", {}).items() if name in CARRIED}
     layout, design = make_layout(carried | given), recipe.get("design")
     sheet = open_sheet(path_or_dataframe, layout, [*schema.features, *(design["stages"] if design else ())])
     if sheet.header or not recipe:  # already coded: the table holds the features and action indices
@@ -47,20 +45,20 @@ def read_new_rows(path_or_dataframe: Any, schema: Schema, **settings: Any) -> Ne
             "features": {feature_column(name): None for name in schema.features},
             "actions": {"names": list(schema.actions), "by": "index"},
         }
-        if tuple(sheet.header.get("schema", {}).get("actions", schema.actions)) != schema.actions:
+        if sheet.header and sheet.header.schema.actions != schema.actions:
             raise InputError(f"{sheet.source} has other actions than the policy's: {', '.join(schema.actions)}.")
     if design:
         design = design | {"patient": given.get("patient", design["patient"])}
         sheet, layout = melt(sheet, design, Layout(actions=list(schema.actions)))
     if recipe.get("vasopressor_level"):
-        sheet = add_vasopressor_level(sheet)
+        sheet = with_vasopressor_level(sheet)
     lacking = [name for name in recipe["features"] if sheet.first_of([name]) is None]
     if lacking:
         raise InputError(f"{sheet.source} lacks columns that the policy needs: {', '.join(map(repr, lacking))}.")
-    for name, (low, high) in recipe.get("ranges", {}).items():
+    for name, scale in recipe.get("scales", {}).items():
         values = sheet.numbers(sheet.find(name))
         reason = f"cells of {name!r} far outside the training range (in other units?)"
-        sheet.note(reason, ((values < low) | (values > high)).sum())
+        sheet.note(reason, ((abs(values) < scale["low"]) | (abs(values) > scale["high"])).sum())
     untreated = not any(sheet.first_of([name]) for name in layout.action or ["action", "a"])
     layout = resolve(sheet, layout.model_copy(update={"action": []}) if untreated else layout, ("patient", "step"))
     stays = find_stays(sheet, layout)

@@ -6,7 +6,7 @@ from ns_envs.errors import InputError
 from ns_envs.readers.table.layout import Layout
 from ns_envs.readers.table.leaks import DEATH_WORDS, words_of
 from ns_envs.readers.table.sheet import NotNumbers, Sheet, fold
-from ns_envs.readers.table.stays import SET_STAY, Stays
+from ns_envs.readers.table.stays import SET_STAY, StayRows
 
 NOT_YET = {"0", "0.0", "no", "false"}
 STEADY_SHARE = 0.9
@@ -43,7 +43,7 @@ def refuse_missing(sheet: Sheet, column: str, missing: np.ndarray, among: np.nda
     sheet.refuse(missing, column, problem, among)
 
 
-def _check_reward(sheet: Sheet, column: str, layout: Layout, stays: Stays) -> None:
+def _check_reward(sheet: Sheet, column: str, layout: Layout, stays: StayRows) -> None:
     """Look for a final outcome that was given as each step's reward."""
     rewards, starts = sheet.numbers(column)[stays.order], stays.offsets[:-1]
     if _flags_death(column, rewards) and not (layout.lower_is_better and np.add.reduceat(rewards, starts).max() <= 1):
@@ -58,7 +58,7 @@ def _check_reward(sheet: Sheet, column: str, layout: Layout, stays: Stays) -> No
         sheet.note(reason, np.array_equal(rewards, rewards[starts].repeat(stays.lengths)))
 
 
-def _check_not_undone(sheet: Sheet, column: str, layout: Layout, stays: Stays, outcome: np.ndarray) -> None:
+def _check_not_undone(sheet: Sheet, column: str, layout: Layout, stays: StayRows, outcome: np.ndarray) -> None:
     """Refuse a stay that goes on from the worst outcome to a better one, unless that can be a running status."""
     if layout.payoff:
         worst = min(layout.payoff.values())
@@ -80,7 +80,7 @@ def _check_not_undone(sheet: Sheet, column: str, layout: Layout, stays: Stays, o
         raise InputError(sheet.describe(stays.order[undone].min(), column, problem))
 
 
-def read_rewards(sheet: Sheet, layout: Layout, stays: Stays, needed: np.ndarray) -> np.ndarray:
+def read_rewards(sheet: Sheet, layout: Layout, stays: StayRows, needed: np.ndarray) -> np.ndarray:
     """For each row of the table, its reward plus, on a stay's last row, the stay's last recorded outcome."""
     if layout.payoff and not layout.outcome:
         raise InputError("payoff gives the rewards of an outcome. Set outcome to its column.")

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from ns_envs.cohort import Cohort, Schema
+from ns_envs.declared import Declared
+from ns_envs.encoding.recipe import stored_recipe
 from ns_envs.errors import InputError
 from ns_envs.frames import FINAL
 from ns_envs.readers.table.actions import encode_actions, fit_actions, flags, read_allowed
@@ -57,6 +59,7 @@ class Reading:
 
     def __init__(self, sheet: Sheet, layout: Layout, recipe: dict[str, Any] | None = None) -> None:
         self.recipe = dict(recipe or {})
+        stated = layout
         if layout.stages:
             self.recipe["design"] = design = fit_design(sheet, layout)
             sheet, layout = melt(sheet, design, layout)
@@ -64,6 +67,9 @@ class Reading:
             raise InputError("tailor and interim describe a trial with one row a patient. Set stages too.")
         self.sheet = sheet
         self.layout = layout = resolve(sheet, layout, required=("patient", "step", "action", "reward"))
+        self.declared = Declared.by((stated if stated.stages else layout).given())
+        if sheet.header and not layout.outcome:
+            self.declared = sheet.header.declared
         if layout.dose_bins is None:  # before the sorting, so that a wrong action column is refused at once
             self.labelled_actions = fit_actions(sheet, layout, np.arange(0))
         self.stays = find_stays(sheet, layout)
@@ -135,9 +141,10 @@ class Reading:
             allowed=allowed,
             propensity=None if propensity is None else propensity[done],
             remaining=sheet.numbers(layout.remaining)[self.seen.order] if layout.remaining else None,
-            simulated=layout.simulated or bool(sheet.header.get("simulated")),
-            source=sheet.header.get("source", sheet.source),
-            notes=sheet.header.get("notes", {}) | sheet.notes,
+            simulated=layout.simulated or bool(sheet.header and sheet.header.simulated),
+            source=sheet.header.source if sheet.header else sheet.source,
+            notes=(sheet.header.notes if sheet.header else {}) | sheet.notes,
+            declared=self.declared,
         )
 
     def _schema(self, features: dict[str, Any], actions: dict[str, Any], ranges: dict[str, list[float]]) -> Schema:
@@ -149,8 +156,8 @@ class Reading:
             "ranges": ranges,
         }
         try:
-            schema = Schema(feature_names(features), actions["names"], {"table": self.recipe | own})
+            schema = Schema(feature_names(features), actions["names"], stored_recipe({"table": self.recipe | own}))
         except InputError as error:
             raise InputError(f"{self.sheet.source}: {error}") from None
-        stored = Schema(**self.sheet.header["schema"]) if self.sheet.header else None
+        stored = self.sheet.header.schema if self.sheet.header else None
         return stored if stored is not None and stored == schema else schema

@@ -1,7 +1,6 @@
 """A table as it was saved, and its cells as numbers, labels or times. Errors name the row and column."""
 
 import re
-import unicodedata
 import warnings
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,7 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
+from ns_envs.encoding.labels import fold
 from ns_envs.errors import InputError, unknown
+from ns_envs.frames import Header
 
 MAX_ID_LENGTH = 256
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n", ".", "?")
@@ -24,11 +25,6 @@ NUMBER = {
     ",": r"^[+-]?((([1-9]\d{0,2}([. ]\d{3})+|\d+)(,\d*)?|,\d+)(e[+-]?\d+)?|inf(inity)?)$",
 }
 DATE = r"^(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}[- ][a-z]{3,9}[- ]\d{2,4}|[a-z]{3,9} \d{1,2}, \d{4})([ t]|$)"
-
-
-def fold(text: str) -> str:
-    """What two spellings of a name share if they differ only in letter case, spaces or Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def natural(text: str) -> tuple[str, str]:
@@ -73,7 +69,7 @@ class Sheet:
     columns: dict[str, pa.ChunkedArray]
     rows: np.ndarray
     decimal: str | None = None
-    header: dict[str, Any] = field(default_factory=dict)
+    header: Header | None = None
     notes: dict[str, int] = field(default_factory=dict)
     _parsed: dict[str, np.ndarray] = field(default_factory=dict)
 

@@ -44,7 +44,7 @@ def resolve(sheet: Sheet, layout: Layout, required: tuple[str, ...]) -> Layout:
 
 
 @dataclass(frozen=True)
-class Stays:
+class StayRows:
     """Stay `i` is the table's rows `order[offsets[i]:offsets[i + 1]]`, in time order."""
 
     order: np.ndarray
@@ -72,14 +72,14 @@ class Stays:
         """The place of each row of `order` in its stay."""
         return np.arange(len(self.order)) - self.offsets[:-1].repeat(self.lengths)
 
-    def select(self, mask: np.ndarray) -> "Stays":
+    def select(self, mask: np.ndarray) -> "StayRows":
         offsets = np.append(0, self.lengths[mask].cumsum())
-        return Stays(self.order[mask.repeat(self.lengths)], offsets, self.patients[mask], self.ids[mask])
+        return StayRows(self.order[mask.repeat(self.lengths)], offsets, self.patients[mask], self.ids[mask])
 
-    def without(self, end: str) -> "Stays":
+    def without(self, end: str) -> "StayRows":
         """Each stay less its "first" or its "last" row."""
         order = np.delete(self.order, self.offsets[:-1] if end == "first" else self.offsets[1:] - 1)
-        return Stays(order, self.offsets - np.arange(len(self.offsets)), self.patients, self.ids)
+        return StayRows(order, self.offsets - np.arange(len(self.offsets)), self.patients, self.ids)
 
     def carried_forward(self, values: np.ndarray) -> np.ndarray:
         """A column in which each NaN is replaced by the latest earlier value of its stay, if any."""
@@ -90,7 +90,7 @@ class Stays:
         return filled
 
 
-def find_stays(sheet: Sheet, layout: Layout) -> Stays:
+def find_stays(sheet: Sheet, layout: Layout) -> StayRows:
     """Stays are sorted by id, so the order of rows does not matter. A stored cohort keeps its order."""
     assert layout.patient and layout.step
     patient, patients = sheet.ids(layout.patient)
@@ -118,4 +118,4 @@ def find_stays(sheet: Sheet, layout: Layout) -> Stays:
         sheet.note(reason, (gaps > LONG_GAP * np.median(gaps)).sum())
     offsets = np.flatnonzero(np.concatenate([[True], ~same_stay, [True]]))
     first = order[offsets[:-1]]
-    return Stays(order, offsets, patients[patient[first]], ids[stay[first]])
+    return StayRows(order, offsets, patients[patient[first]], ids[stay[first]])

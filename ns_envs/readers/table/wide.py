@@ -14,7 +14,7 @@ from ns_envs.readers.table.sheet import Sheet, fold
 
 MAX_STAGES = 12
 NO_ROWS = np.arange(0)
-TRIAL_SETTINGS = {"patient", "stages", "actions", "outcome", "payoff", "lower_is_better"}
+TRIAL_SETTINGS = {"patient", "stages", "actions", "outcome", "payoff", "higher_is_better", "lower_is_better"}
 FEATURE_SETTINGS = {"features", "tailor", "interim", "categorical"}
 WIDE_SETTINGS = TRIAL_SETTINGS | FEATURE_SETTINGS | {"simulated", "sheet", "encoding", "decimal"}
 

@@ -143,7 +143,7 @@ def test_recommend_spells_out_dose_levels_and_notes_other_units(ward, tmp_path, 
     for factor in (60, 1 / 60):
         recommended(cohort, table.assign(pulse=table["pulse"] * factor), tmp_path)
         assert "'pulse' far outside the training range (in other units?): 162" in capsys.readouterr().err
-    assert not set(cohort.schema.recipe["table"]["ranges"]["pulse"]) & set(table["pulse"])
+    assert not set(vars(cohort.schema.recipe.scales["pulse"]).values()) & set(table["pulse"])
 
 
 @pytest.mark.parametrize("command", [["recommend", "policy.npz"], ["regimes"]])

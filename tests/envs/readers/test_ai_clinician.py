@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 from ns_envs import InputError, load_task, read_table
-from ns_envs.readers.table.actions import spelled_actions
 from ns_envs.readers.table.new_rows import read_new_rows
 from ns_envs.tasks.sepsis import ACTIONS, FEATURES
 
@@ -129,4 +128,4 @@ def test_messages_name_the_layout():
 
 
 def test_actions_keep_the_simulators_names():
-    assert tuple(spelled_actions(load_task("sepsis", data=mimic_table()).train.schema)) == ACTIONS
+    assert tuple(load_task("sepsis", data=mimic_table()).train.schema.spelled_actions) == ACTIONS

@@ -16,7 +16,7 @@ def awkward_cohort(lengths=(1, 3, 2), seed=0):
     rng, n, rows = np.random.default_rng(seed), len(lengths), sum(lengths)
     actions = rng.integers(3, size=rows)
     return Cohort(
-        schema=Schema(("reward", "Step", "final:x", "death risk"), ("none", "NA", "=1", "unused"), {"k": [1]}),
+        schema=Schema(("reward", "Step", "final:x", "death risk"), ("none", "NA", "=1", "unused")),
         obs=np.where(rng.random((rows, 4)) < 0.2, np.nan, rng.normal(size=(rows, 4))),
         actions=actions,
         rewards=rng.normal(size=rows),

@@ -50,10 +50,10 @@ def _summary(cohort: "Cohort") -> Iterator[str]:
 
     n_patients = cohort.patient_codes.max() + 1
     yield f"{len(cohort):,} {cohort.origin} stays of {n_patients:,} patients, {cohort.n_steps:,} steps"
-    recipe = cohort.schema.recipe.get("table", {})
-    layout = recipe.get("layout", {})
-    if "design" in recipe:
-        yield f"Stages: {', '.join(recipe['design']['stages'])}"
+    recipe = cohort.schema.recipe
+    layout = recipe.settings if recipe else {}
+    if recipe and recipe.design:
+        yield f"Stages: {', '.join(recipe.design.stages)}"
     elif layout:
         roles = [f"{role} = {' and '.join(np.atleast_1d(layout[role]))}" for role in ROLES if role in layout]
         yield f"Columns: {', '.join(roles)}"
@@ -66,20 +66,18 @@ def _summary(cohort: "Cohort") -> Iterator[str]:
         yield "Propensities: none recorded, so evaluation will fit them"
     else:
         yield f"Propensities: recorded, the lowest {cohort.propensity.min():.3g}"
-    for column, edges in recipe.get("actions", {}).get("edges", {}).items():
+    for column, edges in (recipe.actions.edges if recipe else {}).items():
         yield f"Dose levels of {column} rise above {', '.join(f'{edge:.4g}' for edge in edges)}"
 
 
 def _action_rows(cohort: "Cohort") -> Iterator[tuple[str, ...]]:
     import numpy as np
 
-    from ns_envs.readers.table.actions import spelled_actions
-
     given_in_stay = np.zeros((len(cohort), cohort.n_actions), bool)
     given_in_stay[cohort.stay_of_row, cohort.actions] = True
     stay_counts = given_in_stay.sum(axis=0)
     step_counts = np.bincount(cohort.actions, minlength=cohort.n_actions)
-    for name, steps, stays in zip(spelled_actions(cohort.schema), step_counts, stay_counts, strict=True):
+    for name, steps, stays in zip(cohort.schema.spelled_actions, step_counts, stay_counts, strict=True):
         yield name, f"{steps:,}", f"{steps / cohort.n_steps:.1%}", f"{stays:,}", _support(stays)
 
 

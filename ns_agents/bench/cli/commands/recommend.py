@@ -64,9 +64,8 @@ def _recommendations(policy: "FittedPolicy", cohort: "Cohort", keys: "pd.DataFra
 
     from ns_agents.team import logged_requests
     from ns_envs.policy import logged_probs
-    from ns_envs.readers.table.actions import spelled_actions
 
-    actions = spelled_actions(policy.schema)
+    actions = policy.schema.spelled_actions
     probs = logged_probs(policy, cohort)
     most_likely = np.array(actions)[probs.argmax(axis=1)]
     probabilities = pd.DataFrame(probs.astype(float).round(DECIMALS), columns=[f"p:{name}" for name in actions])
