@@ -62,6 +62,7 @@ def _recommendations(policy: "FittedPolicy", cohort: "Cohort", keys: "pd.DataFra
     import numpy as np
     import pandas as pd
 
+    from ns_agents.protocol import has_roles
     from ns_agents.team import logged_requests
     from ns_envs.policy import logged_probs
 
@@ -70,6 +71,6 @@ def _recommendations(policy: "FittedPolicy", cohort: "Cohort", keys: "pd.DataFra
     most_likely = np.array(actions)[probs.argmax(axis=1)]
     probabilities = pd.DataFrame(probs.astype(float).round(DECIMALS), columns=[f"p:{name}" for name in actions])
     table = pd.concat([keys.assign(most_likely=most_likely), probabilities], axis=1)
-    if hasattr(policy, "roles"):
+    if has_roles(policy):
         table["p_request"] = logged_requests(policy, cohort).astype(float).round(DECIMALS)
     return table.sort_values("row", kind="stable")
