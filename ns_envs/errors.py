@@ -4,17 +4,24 @@ import difflib
 import inspect
 from collections.abc import Callable, Iterable
 
+MAX_CHOICES_SHOWN = 40
+
 
 class InputError(ValueError):
     """Bad data or settings. The command line prints the message without a traceback."""
 
 
+class ConvergenceError(InputError):
+    """An iteration did not converge on this data or with these settings, so it has no answer to give."""
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a name that is not among `known`, with its near matches."""
     by_lower_case = {option.lower(): option for option in known}
-    near = [by_lower_case[match] for match in difflib.get_close_matches(str(name).lower(), by_lower_case)]
-    hint = f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
-    choices = ", ".join(list(by_lower_case.values())[:40]) or "none"
+    matches = difflib.get_close_matches(str(name).lower(), by_lower_case)
+    near = " or ".join(repr(by_lower_case[match]) for match in matches)
+    hint = f" Did you mean {near}?" if near else ""
+    choices = ", ".join(list(by_lower_case.values())[:MAX_CHOICES_SHOWN]) or "none"
     return InputError(f"Unknown {kind} {name!r}.{hint} Choices: {choices}.")
 
 

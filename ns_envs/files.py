@@ -27,5 +27,6 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
 
 
 def write_text(path: PathLike, text: str) -> None:
+    """Write UTF-8 text, all or nothing."""
     with atomic_write(path) as file:
         file.write(text.encode())

@@ -7,10 +7,12 @@ import numpy as np
 from ns_envs.cohort import Cohort
 from ns_envs.errors import InputError
 
-TOLERANCE = 1e-3
+TOLERANCE = 1e-3  # on a sum of probabilities; it allows for half-precision networks
 
 
 class Policy(Protocol):
+    """Anything with this `step` method. No base class is needed."""
+
     def step(self, obs: np.ndarray, prev_action: np.ndarray, allowed: np.ndarray, state: Any) -> tuple[np.ndarray, Any]:
         """Action probabilities `[batch, actions]` for one time step, and the state to pass to the next.
 

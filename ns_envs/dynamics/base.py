@@ -17,15 +17,22 @@ Transition = tuple[Any, Any, Any, Any]
 
 
 def switched(action: Any, prev_action: Any) -> Any:
+    """Whether the treatment changed. The first one, after action -1, is no change."""
     return (prev_action >= 0) & (action != prev_action)
 
 
 class Dynamics(ABC):
+    """How patients arrive, what is seen of them, and how they respond to treatment."""
+
     schema: Schema
-    source: str
+    source: str  # in words, for messages and reports
     simulated: bool = True
     horizon: int  # stays are cut off after this many steps
     masked: bool = False  # whether any state forbids an action
+    noisy: bool = False  # whether one state can give different observations
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.source})"
 
     @abstractmethod
     def start(self, rng: np.random.Generator, n: int | None = None) -> Any:
@@ -56,11 +63,13 @@ class Dynamics(ABC):
         if not self.masked:
             return action
         allowed = self.allowed(state)
-        fine = allowed[action] if allowed.ndim == 1 else allowed[np.arange(len(allowed)), action]
-        return action if fine.all() else np.where(fine, action, sample(allowed, rng))[()]
+        is_allowed = allowed[action] if allowed.ndim == 1 else allowed[np.arange(len(allowed)), action]
+        if is_allowed.all():
+            return action
+        return np.where(is_allowed, action, sample(allowed, rng))[()]
 
     def control_variate(self, state: Any, action: Any, next_state: Any, reward: Any) -> Any:
-        """A term with mean zero that follows chance in the return. Removing it sharpens Monte Carlo values."""
+        """A term with mean zero under any policy. Taking it off the reward lowers the variance of the return."""
         return 0.0
 
 

@@ -16,12 +16,22 @@ from ns_envs.numerics import nearest
 from ns_envs.policy import one_hot
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class TabularSimulator(Simulator):
-    """Action `a` in state `s` draws the next state from row `outcome_of[s, a]` of `outcomes`.
+    """A simulator that can also be solved exactly, through `mdp`.
 
-    The reward is `payoff` of the next state, less `switch_cost` if the treatment changed. The clinicians
-    repeat their last action with chance `stickiness`, and otherwise follow `logging_policy`.
+    Attributes:
+        observations: `[states, features]`, what is seen in each state.
+        outcomes: Each row is a distribution of the next state.
+        outcome_of: `[states, actions]`, the row of `outcomes` that follows.
+        payoff: The reward for arriving in each state.
+        terminal: The mask of states that end a stay.
+        start_probs: The first state's distribution.
+        masks: `[states, actions]`, the allowed actions.
+        logging_policy: `[states, actions]`, the clinicians' probabilities.
+        obs_noise: The standard deviation of Gaussian noise on each feature.
+        stickiness: The chance that the clinicians repeat their last action in place of following their policy.
+        switch_cost: Taken off the reward when the treatment changes.
     """
 
     schema: Schema
@@ -43,8 +53,10 @@ class TabularSimulator(Simulator):
         if not (0 <= self.stickiness <= 1 and self.obs_noise >= 0 and self.switch_cost >= 0):
             raise InputError("stickiness must be from 0 to 1; obs_noise and switch_cost cannot be negative.")
         self.masked = not self.masks.all()
-        self._next_state = RowSampler(self.outcomes)
-        self._start_cumulative = self.start_probs.cumsum() / self.start_probs.cumsum()[-1]
+        self.noisy = self.obs_noise > 0
+        self._draw_outcome = RowSampler(self.outcomes)
+        cumulative = self.start_probs.cumsum()
+        self._start_cumulative = cumulative / cumulative[-1]
 
     def start(self, rng: np.random.Generator, n: int | None = None) -> Any:
         return self._start_cumulative.searchsorted(rng.random(n), "right")
@@ -59,20 +71,21 @@ class TabularSimulator(Simulator):
         return self.masks.take(state, 0)
 
     def advance(self, state: Any, action: Any, prev_action: Any, rng: np.random.Generator) -> Transition:
-        after = self._next_state(self.outcome_of[state, action], rng.random(state.shape or None))
-        reward = self.payoff[after]
+        next_state = self._draw_outcome(self.outcome_of[state, action], rng.random(state.shape or None))
+        reward = self.payoff[next_state]
         if self.switch_cost:
             reward = reward - self.switch_cost * switched(action, prev_action)
-        return after, reward, self.terminal[after], False
+        return next_state, reward, self.terminal[next_state], False
 
     def describe(self, state: Any) -> dict[str, Any]:
-        return {"state": +state}
+        return {"state": +state}  # a copy, of an array or a scalar
 
     def clinicians(self, state: np.ndarray, prev_action: np.ndarray) -> np.ndarray:
         repeat = self.stickiness * one_hot(prev_action, len(self.schema.actions)) * self.masks[state]
         return repeat + (1 - repeat.sum(axis=1, keepdims=True)) * self.logging_policy[state]
 
     def control_variate(self, state: Any, action: Any, next_state: Any, reward: Any) -> Any:
+        """The TD residual under the clinicians' exact values."""
         values, q = self._logging_values
         return self.payoff[next_state] + values[next_state] - q[state, action]
 
@@ -94,16 +107,23 @@ class TabularSimulator(Simulator):
         return LookupPolicy(self.observations[~self.terminal], table[~self.terminal])
 
     def optimal_policy(self) -> "LookupPolicy":
+        """The best policy on the true states, leaving any switch cost aside."""
         return self.as_policy(self.mdp.optimal_policy())
 
     def best_and_worst(self) -> tuple["LookupPolicy", "LookupPolicy"]:
-        return self.optimal_policy(), self.as_policy(replace(self.mdp, rewards=-self.mdp.rewards).optimal_policy())
+        reversed_goal = replace(self.mdp, rewards=-self.mdp.rewards)
+        return self.optimal_policy(), self.as_policy(reversed_goal.optimal_policy())
 
 
 @dataclass(frozen=True)
 class LookupPolicy:
+    """Gives the row of `table` that goes with the nearest of `observations`."""
+
     observations: np.ndarray
     table: np.ndarray
+
+    def __repr__(self) -> str:
+        return f"LookupPolicy({len(self.table):,} states)"
 
     def step(
         self, obs: np.ndarray, prev_action: np.ndarray, allowed: np.ndarray, state: None

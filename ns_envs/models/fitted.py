@@ -8,14 +8,28 @@ from scipy import sparse
 from ns_envs.cohort import Cohort
 from ns_envs.dynamics.mdp import Mdp
 from ns_envs.models.states import States
-from ns_envs.numerics import at_most, following, group_means, ridge
+from ns_envs.numerics import at_most, following, group_means, prior_weight, ridge, shrunk_mean
+
+FORECAST_ROWS = 200_000  # more would cost time, and hardly move a linear fit
+FORECAST_PENALTY = 50  # the ridge penalty, in stays
+FORECAST_MAX_DEVIATIONS = 5  # a linear forecast should not follow one extreme reading
 
 
 class FittedModel:
-    """What follows an action in a state is what followed it in the log.
+    """A tabular model of a cohort: what follows an action in a state is what followed it in the log.
 
-    With `shrinkage` k, an action logged n times in a state borrows a share k / (n + k) of its outcomes from
-    all the steps logged in that state. An action that was never logged there borrows all of them.
+    A cell is a state and an action. With `shrinkage` k, a cell logged n times borrows a share k / (n + k) of its
+    outcomes from all the steps logged in its state. A cell that was never logged borrows all of them.
+
+    Args:
+        cohort: The stays to fit to.
+
+    Attributes:
+        states: The map from observations to discrete states.
+        n_states: How many there are.
+        state_of_row: The state of each logged step.
+        cell_of_row: The cell of each logged step, `state * n_actions + action`.
+        counts: `[states, actions]`, how often each cell was logged.
     """
 
     def __init__(self, cohort: Cohort) -> None:
@@ -23,18 +37,22 @@ class FittedModel:
         self.states, self.state_of_row = States.fit(cohort)
         self.n_states = len(self.states)
         self.cell_of_row = self.state_of_row * cohort.n_actions + cohort.actions
-        self.counts = np.bincount(self.cell_of_row, minlength=self.n_states * cohort.n_actions).reshape(
-            self.n_states, cohort.n_actions
-        )
+        n_cells = self.n_states * cohort.n_actions
+        self.counts = np.bincount(self.cell_of_row, minlength=n_cells).reshape(self.n_states, cohort.n_actions)
+
+    def __repr__(self) -> str:
+        kind = "exact" if self.states.exact else "clustered"
+        return f"FittedModel({self.n_states:,} {kind} states, from {len(self.cohort):,} stays)"
 
     def borrowed(self, shrinkage: float) -> np.ndarray:
         """For each state and action, the share of outcomes taken from the state as a whole."""
-        return np.where(self.counts > 0, shrinkage / np.maximum(self.counts + shrinkage, 1), 1.0)
+        return prior_weight(self.counts, shrinkage)
 
     def average(self, per_row: np.ndarray, shrinkage: float) -> np.ndarray:
         """The shrunk mean of a logged quantity for each state and action."""
-        own = group_means(self.cell_of_row, per_row, self.counts.size).reshape(self.counts.shape)
-        return own + self.borrowed(shrinkage) * (group_means(self.state_of_row, per_row)[:, None] - own)
+        totals = np.bincount(self.cell_of_row, per_row, self.counts.size).reshape(self.counts.shape)
+        state_means = group_means(self.state_of_row, per_row)
+        return shrunk_mean(totals, self.counts, state_means[:, None], shrinkage)
 
     def mean_by_state(self, per_row: np.ndarray) -> np.ndarray:
         """The mean of a per-step array in each state."""
@@ -48,29 +66,43 @@ class FittedModel:
 
     def next_states(self, endings: np.ndarray | int = 0) -> np.ndarray:
         """The state after each row. A stay ends in terminal state `n_states + endings[stay]`."""
-        after = np.roll(self.state_of_row, -1)
-        after[self.cohort.last_rows] = self.n_states + endings
-        return after
+        next_state = np.roll(self.state_of_row, -1)
+        next_state[self.cohort.last_rows] = self.n_states + endings
+        return next_state
 
     def mdp(self, shrinkage: float, rewards: np.ndarray | None = None, endings: np.ndarray | int = 0) -> Mdp:
-        """The model as an MDP, with a terminal state for each kind of ending after the `n_states` others."""
-        n_actions, after = self.cohort.n_actions, self.next_states(endings)
+        """The model as an MDP, which can be solved exactly.
+
+        Args:
+            shrinkage: How many steps' worth of outcomes each action borrows from its state as a whole.
+            rewards: A reward for each logged step. By default the cohort's.
+            endings: For each stay, the kind of its ending, from 0. Each kind gets a terminal state, after the
+                `n_states` others.
+        """
+        if rewards is None:
+            rewards = self.cohort.rewards
         size = self.n_states + int(np.max(endings)) + 1
-        pad = ((0, size - self.n_states), (0, 0))
-        counts, borrowed = self.counts.ravel(), self.borrowed(shrinkage).ravel()
-        cells = np.arange(len(counts))
-        own_weights = ((1 - borrowed) / np.maximum(counts, 1))[self.cell_of_row]
-        own = sparse.csr_array((own_weights, (self.cell_of_row, after)), (size * n_actions, size))
-        pooled_weights = 1 / self.counts.sum(axis=1)[self.state_of_row]
-        pooled = sparse.csr_array((pooled_weights, (self.state_of_row, after)), (size, size))
-        borrow = sparse.csr_array((borrowed, (cells, cells // n_actions)), (size * n_actions, size))
+        terminal_rows = ((0, size - self.n_states), (0, 0))
         return Mdp(
-            transitions=own + borrow @ pooled,
-            rewards=np.pad(self.average(self.cohort.rewards if rewards is None else rewards, shrinkage), pad),
+            transitions=self._transitions(shrinkage, self.next_states(endings), size),
+            rewards=np.pad(self.average(rewards, shrinkage), terminal_rows),
             start=np.bincount(self.state_of_row[self.cohort.first_rows], minlength=size) / len(self.cohort),
-            allowed=np.pad(self.allowed, pad, constant_values=True),
+            allowed=np.pad(self.allowed, terminal_rows, constant_values=True),
             terminal=np.arange(size) >= self.n_states,
         )
+
+    def _transitions(self, shrinkage: float, next_state: np.ndarray, size: int) -> sparse.csr_array:
+        """Each cell's own next states, mixed with those of its state as a whole."""
+        n_actions = self.cohort.n_actions
+        shape = (size * n_actions, size)
+        borrowed = self.borrowed(shrinkage).ravel()
+        own_weights = (1 - borrowed) / np.maximum(self.counts.ravel(), 1)
+        own = sparse.csr_array((own_weights[self.cell_of_row], (self.cell_of_row, next_state)), shape)
+        pooled_weights = 1 / self.counts.sum(axis=1)
+        pooled = sparse.csr_array((pooled_weights[self.state_of_row], (self.state_of_row, next_state)), (size, size))
+        cells = np.arange(self.counts.size)
+        borrow = sparse.csr_array((borrowed, (cells, cells // n_actions)), shape)
+        return own + borrow @ pooled
 
     @cached_property
     def allowed(self) -> np.ndarray:
@@ -81,22 +113,25 @@ class FittedModel:
 
     @cached_property
     def switch_cost(self) -> float:
-        """What a change of treatment takes off the reward, other things equal."""
+        """What a change of treatment takes off the reward: its least-squares slope within cells."""
         rows = ~self.cohort.ends & (self.cohort.steps > 0)
-        cells, switched = self.cell_of_row[rows], self.cohort.switches[rows]
-        surprise = switched - group_means(cells, switched, self.counts.size)[cells]
-        return float(-(surprise @ self.cohort.rewards[rows]) / max(surprise @ surprise, 1.0))
+        cells = self.cell_of_row[rows]
+        switched = self.cohort.switches[rows]
+        residual = switched - group_means(cells, switched, self.counts.size)[cells]
+        return float(-(residual @ self.cohort.rewards[rows]) / max(residual @ residual, 1.0))
 
     def forecast(self, rows: np.ndarray) -> np.ndarray:
-        """A linear forecast of every row's remaining return, fitted on some `rows`."""
+        """A ridge forecast of every row's remaining return, fitted on some `rows`."""
         cohort = self.cohort
-        n_stays, rows = cohort.ends[rows].sum(), rows[at_most(200_000, len(rows))]
-        to_go, inputs = cohort.returns_to_go()[rows], self.states.encode(cohort.obs).clip(-5, 5)
-        if self.states.timed and not self.states.exact:
-            clock = np.minimum(cohort.steps / self.states.lookup.shape[1], 1).astype(np.float32)[:, None]
-            inputs = np.hstack([inputs, inputs * (clock - clock.mean())])
+        inputs = self.states.encode(cohort.obs).clip(-FORECAST_MAX_DEVIATIONS, FORECAST_MAX_DEVIATIONS)
+        if self.states.timed and not self.states.exact:  # then slopes may change over the stay
+            elapsed = np.minimum(cohort.steps / self.states.lookup.shape[1], 1).astype(np.float32)[:, None]
+            inputs = np.hstack([inputs, inputs * (elapsed - elapsed.mean())])
+        n_stays = cohort.ends[rows].sum()
+        sample = rows[at_most(FORECAST_ROWS, len(rows))]
+        to_go = cohort.returns_to_go()[sample]
         # Steps of one stay share its outcome, so the penalty counts stays.
-        slopes = ridge(inputs[rows], to_go - to_go.mean(), penalty=50 * len(rows) / n_stays)
+        slopes = ridge(inputs[sample], to_go - to_go.mean(), penalty=FORECAST_PENALTY * len(sample) / n_stays)
         return to_go.mean() + (inputs @ slopes).astype(np.float64)
 
     @cached_property
@@ -107,8 +142,10 @@ class FittedModel:
     def shaped_rewards(self, prognosis: np.ndarray) -> np.ndarray:
         """Each row's reward before any switch cost, plus the change in prognosis.
 
-        Over a stay these add up to the return less the first prognosis, so they rank policies as rewards do.
-        But they show a treatment's effect at once, even one too small to move a patient to another state.
+        This is potential-based shaping (Ng, Harada and Russell, 1999). Over a stay the shaped rewards add up to the
+        return less the first prognosis, so they rank policies as rewards do. But they show a treatment's effect at
+        once, even one too small to move a patient to another state.
         """
         cohort = self.cohort
-        return cohort.rewards + self.switch_cost * cohort.switches + following(prognosis, cohort.ends) - prognosis
+        before_cost = cohort.rewards + self.switch_cost * cohort.switches
+        return before_cost + following(prognosis, cohort.ends) - prognosis

@@ -26,7 +26,7 @@ def test_the_state_knows_the_time_and_the_previous_action_where_they_matter():
     assert mdp.value(mdp.optimal_policy()) == pytest.approx(1)
 
 
-def test_a_switch_cost_is_recovered_and_progress_adds_up_to_the_return():
+def test_a_switch_cost_is_recovered_and_shaped_rewards_add_up_to_the_return():
     cohort = ns_envs.load_task("sepsis", n_patients=500, obs_noise=0.3, switch_cost=1.5).train
     model = ns_envs.FittedModel(cohort)
     assert not model.states.exact and model.switch_cost == pytest.approx(1.5)

@@ -78,7 +78,7 @@ def test_harm_is_the_stated_log_odds_and_shows_only_in_the_labs():
     assert abs(off[0, :, INJURY]).max() == 0
 
 
-def test_removing_luck_keeps_the_value_and_shrinks_the_error(simulator, logged):
+def test_the_control_variate_keeps_the_value_and_shrinks_the_error(simulator, logged):
     returns, value = logged.returns(), true_value(None, simulator)
     error = returns.std() / np.sqrt(len(returns))
     assert abs(returns.mean() - value.value) < 3 * np.hypot(error, value.error)
