@@ -11,10 +11,16 @@ from ns_envs.envs.nurse import REQUEST, NurseSpecialist
 
 
 class NurseSpecialistAEC(AECEnv):
-    """The specialist has a turn only at the first step, on request, and on escalation. Both get every reward.
+    """`NurseSpecialist` as a PettingZoo env, whose agents are `"nurse"` and `"specialist"`.
 
-    Nobody knows what a specialist who was not asked would have chosen. So missed requests are counted against
-    `second_opinion(obs)` if given, else against the logged action of a replay env, and else stay at 0.
+    The specialist has a turn only at the first step, on request, and on escalation. Both get every reward.
+    Each agent's `info["action_mask"]` fits its own action space.
+
+    Args:
+        env: An env with Box observations and Discrete actions.
+        request_cost: Taken off the reward at each request.
+        second_opinion: From an observation to the treatment that an unasked specialist would have chosen, against
+            which missed requests are counted. Without it a replay's logged action serves, and else they stay at 0.
     """
 
     agent_selection: str
@@ -26,7 +32,8 @@ class NurseSpecialistAEC(AECEnv):
         second_opinion: Callable[[np.ndarray], int] | None = None,
     ) -> None:
         super().__init__()
-        self.joint, self.second_opinion = NurseSpecialist(env, request_cost), second_opinion
+        self.joint = NurseSpecialist(env, request_cost)
+        self.second_opinion = second_opinion
         self.metadata = {**env.metadata, "name": "nurse_specialist_v0", "is_parallelizable": False}
         self.render_mode = env.render_mode
         self.possible_agents = ["nurse", "specialist"]
@@ -60,17 +67,22 @@ class NurseSpecialistAEC(AECEnv):
             self._clear_rewards()
             self.agent_selection = "specialist"
         else:
-            opinion = self.infos[agent].get("logged_action", self.joint.prev_action)
-            opinion = self.second_opinion(self._obs) if self.second_opinion else opinion
-            self._publish(*self.joint.step((action, opinion)))
+            self._publish(*self.joint.step((action, self._unasked_opinion())))
         self._accumulate_rewards()
+
+    def _unasked_opinion(self) -> int:
+        if self.second_opinion:
+            return self.second_opinion(self._obs)
+        return self.infos["nurse"].get("logged_action", self.joint.prev_action)
 
     def _publish(self, obs: np.ndarray, reward: Any, terminated: bool, truncated: bool, info: dict[str, Any]) -> None:
         self._obs = obs
         self.rewards = dict.fromkeys(self.agents, reward)
         self.terminations = dict.fromkeys(self.agents, terminated)
         self.truncations = dict.fromkeys(self.agents, truncated)
-        self.infos = {"nurse": info | {"action_mask": np.ones(2, np.int8)}, "specialist": info}
+        nurse_mask, treatment_mask = info["action_mask"]
+        info["action_mask"] = treatment_mask
+        self.infos = {"nurse": info | {"action_mask": nurse_mask}, "specialist": info}
         self.agent_selection = "nurse" if self.joint.nurse_decides else "specialist"
 
     def render(self) -> Any:

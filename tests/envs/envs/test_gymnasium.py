@@ -120,3 +120,74 @@ assert not {{"torch", "d3rlpy", "gym", "ns_agents"}} & set(sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def noisy_or_small(env_id):
+    return small(env_id) | ({"obs_noise": 0.5} if "Sepsis" in env_id else {})
+
+
+@pytest.mark.parametrize("env_id", IDS)
+def test_a_list_of_seeds_admits_the_patients_of_gymnasiums_own_vector_env(env_id):
+    ours = gym.make_vec(env_id, 3, render_mode=None, **noisy_or_small(env_id))
+    theirs = gym.make_vec(env_id, 3, vectorization_mode="sync", **noisy_or_small(env_id))
+    obs, info = ours.reset(seed=[1, 2, 1])
+    their_obs, their_info = theirs.reset(seed=[1, 2, 1])
+    np.testing.assert_array_equal(obs, their_obs)
+    assert info.keys() == their_info.keys()
+    for key in info:
+        np.testing.assert_array_equal(info[key], their_info[key])
+    first_step = ours.step([0, 0, 0])[0]
+    ours.reset(seed=[1, 2, 1])
+    np.testing.assert_array_equal(ours.step([0, 0, 0])[0], first_step)
+    np.testing.assert_array_equal(ours.reset(seed=[None, 2, None])[0][1], obs[1])
+
+
+@pytest.mark.parametrize("env_id", IDS)
+def test_a_reset_mask_leaves_the_other_envs_alone(env_id):
+    envs = gym.make_vec(env_id, 3, **noisy_or_small(env_id))
+    envs.reset(seed=0)
+    returned = envs.step([0, 0, 0])[0]
+    before = returned.copy()
+    returned[:] = 0  # as a wrapper that transforms in place would
+    mask = np.array([False, True, False])
+    obs, info = envs.reset(seed=10, options={"reset_mask": mask})
+    np.testing.assert_array_equal(obs[~mask], before[~mask])
+    np.testing.assert_array_equal(obs[1], gym.make(env_id, **noisy_or_small(env_id)).reset(seed=11)[0])
+    np.testing.assert_array_equal(info["_action_mask"], mask)
+
+
+def test_an_env_reset_by_mask_does_not_reset_again_but_the_others_do():
+    envs = gym.make_vec("NS-SMART-Sim-v0", 2, max_episode_steps=1)
+    envs.reset(seed=0)
+    assert envs.step([0, 0])[3].all()
+    envs.reset(options={"reset_mask": np.array([True, False])})
+    _, _, _, truncated, info = envs.step([1, 1])
+    assert info["action"].tolist() == [1, -1]
+    assert truncated.tolist() == [True, False]
+
+
+@pytest.mark.parametrize("mode", ["ansi", "rgb_array"])
+def test_a_vector_env_renders_as_gymnasiums_own(mode):
+    settings = {"n_patients": 20, "render_mode": mode, "on_mismatch": "follow"}
+    frames = []
+    for kind in ("vector_entry_point", "sync"):
+        envs = gym.make_vec("NS-SMART-Offline-v0", 2, vectorization_mode=kind, **settings)
+        envs.reset(options={"stay": 3})
+        envs.step(np.array([0, 0]))
+        frames.append(envs.render())
+        envs.step(np.array([0, 0]))
+        envs.step(np.array([0, 0]))
+        assert mode != "ansi" or all("Step 0" in frame for frame in envs.render())
+    np.testing.assert_array_equal(*frames)
+
+
+def test_bad_resets_of_a_vector_env_are_refused():
+    envs = gym.make_vec("NS-SMART-Sim-v0", 2)
+    with pytest.raises(gym.error.ResetNeeded):
+        envs.reset(options={"reset_mask": np.array([True, False])})
+    with pytest.raises(ValueError, match="each of the 2 envs"):
+        envs.reset(seed=[1, 2, 3])
+    with pytest.raises(ValueError, match="2 booleans"):
+        envs.reset(options={"reset_mask": np.array([0, 1])})
+    with pytest.raises(ValueError, match="Did you mean 'reset_mask'"):
+        envs.reset(options={"resetmask": np.array([True, False])})
