@@ -101,3 +101,55 @@ def test_a_foreign_minari_dataset_is_read_but_never_builds_an_environment(tmp_pa
     path.write_text(json.dumps(metadata))
     with pytest.raises(InputError, match="does not state its spaces"):
         from_minari(tmp_path / "d")
+
+
+@pytest.mark.filterwarnings("error:Misconfigured")
+@pytest.mark.parametrize("dataset_id", ["ward/smart-v0", "site/ward/my_trial-v2", "my_trial-v0"])
+def test_minari_lists_a_dataset_under_its_id(dataset_id, tmp_path, monkeypatch):
+    minari = pytest.importorskip("minari")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    assert to_minari(awkward_cohort(), tmp_path / dataset_id).id == dataset_id
+    assert list(minari.list_local_datasets()) == [dataset_id]
+    assert_same(from_minari(minari.load_dataset(dataset_id)), awkward_cohort())
+    with pytest.raises(InputError, match="could not list 'ward/no version'"):
+        to_minari(awkward_cohort(), tmp_path / "ward/no version")
+
+
+def test_minari_takes_a_relative_path(tmp_path, monkeypatch):
+    pytest.importorskip("minari")
+    monkeypatch.chdir(tmp_path)
+    assert to_minari(awkward_cohort(), "ward/smart-v0").id == "ward/smart-v0"
+    assert_same(from_minari("ward/smart-v0"), awkward_cohort())
+
+
+def foreign_dataset(folder, space, observations):
+    """One episode of two steps."""
+    minari = pytest.importorskip("minari")
+    episode = minari.data_collector.EpisodeBuffer(
+        id=0, observations=observations, actions=[0, 1], rewards=[0, 1], terminations=[0, 1], truncations=[0, 0]
+    )
+    storage = minari.dataset.minari_storage.MinariStorage.new(folder / "data", space, gym.spaces.Discrete(2))
+    storage.update_episodes([episode])
+    storage.update_metadata({"dataset_id": "foreign-v0", "minari_version": minari.__version__})
+    return folder
+
+
+def test_minari_dict_observations_are_flattened_as_gymnasium_does(tmp_path):
+    labs = gym.spaces.Dict({"lactate": gym.spaces.Box(0, 9, ())})
+    space = gym.spaces.Dict(
+        {"vitals": gym.spaces.Box(0, 9, (2,)), "unit": gym.spaces.Discrete(2, start=1), "labs": labs}
+    )
+    space.seed(0)
+    seen = [space.sample() for _ in range(3)]
+    observations = {key: np.array([obs[key] for obs in seen]) for key in ("vitals", "unit")}
+    observations["labs"] = {"lactate": np.array([obs["labs"]["lactate"] for obs in seen])}
+    cohort = from_minari(foreign_dataset(tmp_path, space, observations))
+    assert cohort.schema.features == ("labs.lactate", "unit=1", "unit=2", "vitals.0", "vitals.1")
+    flattened = [gym.spaces.flatten(space, obs) for obs in seen]
+    np.testing.assert_array_equal(np.vstack([cohort.obs, cohort.final_obs]), flattened)
+
+
+def test_minari_text_observations_are_refused_by_name(tmp_path):
+    space = gym.spaces.Dict({"note": gym.spaces.Text(5)})
+    with pytest.raises(InputError, match="note is Text"):
+        from_minari(foreign_dataset(tmp_path, space, {"note": ["a", "b", "c"]}))
