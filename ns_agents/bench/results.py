@@ -1,14 +1,15 @@
-"""A run's results: put together, ranked, tabulated and written."""
+"""A run's results: put together, tabulated, written and read."""
 
-from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ns_agents.bench.runs.jobs import Problem, digest, versions
+from ns_agents.bench.ranking import rank_of
+from ns_agents.bench.runs.digests import digest, versions
+from ns_agents.bench.runs.jobs import Problem
 from ns_agents.bench.runs.records import Data, Failure, Fit, Run
 from ns_agents.bench.spreadsheet import to_csv, write_csv
 from ns_agents.ope.estimators import HEADLINE
@@ -16,8 +17,11 @@ from ns_agents.ope.harness import clinicians_return
 from ns_agents.registry import LOGGED_POLICY
 from ns_envs.errors import InputError
 from ns_envs.files import PathLike
+from ns_envs.rollout import TrueValue
 
-OUTPUTS = ("results.csv", "report.html", "run.json")
+RUN_FILE = "run.json"
+TABLE_FILE = "results.csv"
+REPORT_FILE = "report.html"
 FIRST_COLUMNS = [
     "task",
     "algo",
@@ -31,19 +35,39 @@ FIRST_COLUMNS = [
     "verdict",
     "true_value",
 ]
+# What makes a fit the same as another. Its time, for one, does not.
+IDENTIFYING_FIELDS = {"algo", "seed", "settings", "policy_file", "evaluation"}
 
 
 def assemble(problem: Problem, fits: list[Fit], failures: list[Failure], settings: dict[str, Any]) -> Run:
-    """Verdicts allow for every policy in the run. Policies without support are ranked last."""
-    task, test = problem.task, problem.task.test
-    ranked = []
-    for fit in fits:
-        assert fit.evaluation is not None
-        evaluation = replace(fit.evaluation, comparisons=len(fits))
-        unsupported = evaluation.verdict == "unsupported"
-        rank = (unsupported, 0 if unsupported else -evaluation.value)
-        ranked.append((rank, fit.model_copy(update={"evaluation": evaluation})))
-    data = Data(
+    """Put a run together, with its fits ranked and each verdict allowing for all of its policies.
+
+    Args:
+        problem: The data that the fits were trained and evaluated on.
+        fits: Those that finished.
+        failures: Those that did not.
+        settings: What the command was asked to do.
+    """
+    fits = [fit.among(len(fits)) for fit in fits]
+    fits.sort(key=lambda fit: rank_of([fit]))
+    if not problem.task.test.simulated:
+        failures = [_without_message(failure) for failure in failures]
+    identities = [fit.model_dump(include=IDENTIFYING_FIELDS) for fit in fits]
+    run_id = digest(problem.fingerprint, settings, identities, versions())
+    return Run(id=run_id, settings=settings, versions=versions(), data=_describe(problem), fits=fits, failures=failures)
+
+
+def _without_message(failure: Failure) -> Failure:
+    """Only the kind of error. Its message may quote a patient's data, so that stays in `errors/`."""
+    kind = failure.error.partition(":")[0]
+    return failure.model_copy(update={"error": kind})
+
+
+def _describe(problem: Problem) -> Data:
+    task = problem.task
+    test = task.test
+    action_counts = np.bincount(test.actions, minlength=test.n_actions)
+    return Data(
         task=task.name,
         origin=test.origin,
         source=test.source,
@@ -53,75 +77,107 @@ def assemble(problem: Problem, fits: list[Fit], failures: list[Failure], setting
         features=list(test.schema.features),
         actions=list(test.schema.actions),
         notes=task.train.notes,
-        action_shares=(np.bincount(test.actions, minlength=test.n_actions) / test.n_steps).tolist(),
+        action_shares=(action_counts / test.n_steps).tolist(),
         switches=float(test.switches.sum() / len(test)),
         clinicians=clinicians_return(test),
         clinicians_truth=problem.truth(None),
     )
-    fits = [fit for _, fit in sorted(ranked, key=lambda pair: pair[0])]
-    if not test.simulated:  # a message may quote a patient's data, so it stays in `errors/`
-        failures = [failure.model_copy(update={"error": failure.error.partition(":")[0]}) for failure in failures]
-    found = [(fit.algo, fit.seed, fit.settings, fit.policy_file, fit.evaluation) for fit in fits]
-    run_id = digest(problem.fingerprint, settings, found, versions())
-    return Run(id=run_id, settings=settings, versions=versions(), data=data, fits=fits, failures=failures)
 
 
 def to_frame(run: Run) -> pd.DataFrame:
-    """A row for each agent, seed and estimator, after the clinicians' own."""
-    truth = run.data.clinicians_truth
-    rows = [
-        {"algo": LOGGED_POLICY, "seed": 0, "estimator": HEADLINE, **asdict(run.data.clinicians)}
-        | {"verdict": "reference", "true_value": truth and truth.value, "true_error": truth and truth.error}
-        | {"basis": "mean return", "switches": run.data.switches}
-    ]
+    """The table of `results.csv`: a row for each agent, seed and estimator, after the clinicians' own."""
+    rows = [_clinicians_row(run.data)]
     for fit in run.fits:
-        assert fit.evaluation is not None
-        found, truth = fit.evaluation, fit.truth
-        shared = {"algo": fit.algo, "seed": fit.seed, "verdict": found.verdict}
-        shared |= {"true_value": truth and truth.value, "true_error": truth and truth.error}
-        about = {"basis": found.basis, "note": found.reason, **asdict(found.diagnostics)}
-        rows.append(shared | {"estimator": HEADLINE} | asdict(found.headline) | about)
-        rows += [shared | {"estimator": name} | asdict(estimate) for name, estimate in found.estimates.items()]
+        rows += _fit_rows(fit)
     frame = pd.DataFrame(rows).assign(task=run.data.task, origin=run.data.origin)
     frame["headline"] = frame["estimator"] == HEADLINE
-    return frame[FIRST_COLUMNS + [column for column in frame if column not in FIRST_COLUMNS]]
+    other_columns = [column for column in frame if column not in FIRST_COLUMNS]
+    return frame[FIRST_COLUMNS + other_columns]
+
+
+def _clinicians_row(data: Data) -> dict[str, Any]:
+    return {
+        "algo": LOGGED_POLICY,
+        "seed": 0,
+        "estimator": HEADLINE,
+        **asdict(data.clinicians),
+        "verdict": "reference",
+        **_truth_columns(data.clinicians_truth),
+        "basis": "mean return",
+        "switches": data.switches,
+    }
+
+
+def _fit_rows(fit: Fit) -> list[dict[str, Any]]:
+    """The headline with its diagnostics, then each estimator."""
+    result = fit.result
+    shared = {"algo": fit.algo, "seed": fit.seed, "verdict": result.verdict, **_truth_columns(fit.truth)}
+    headline = {
+        **shared,
+        "estimator": HEADLINE,
+        **asdict(result.headline),
+        "basis": result.basis,
+        "note": result.reason,
+        **asdict(result.diagnostics),
+    }
+    estimators = [{**shared, "estimator": name, **asdict(estimate)} for name, estimate in result.estimates.items()]
+    return [headline, *estimators]
+
+
+def _truth_columns(truth: TrueValue | None) -> dict[str, float | None]:
+    if truth is None:
+        return {"true_value": None, "true_error": None}
+    return {"true_value": truth.value, "true_error": truth.error}
 
 
 def read_run(folder: PathLike) -> Run:
-    path = Path(folder, "run.json")
+    """Open the results of a run, for the figures and tables of `ns_agents.bench.report`.
+
+    Args:
+        folder: The output folder of `ns-bench run`, which holds `run.json`.
+
+    Returns:
+        The run's settings, a description of its data, and every fit's results.
+
+    Raises:
+        InputError: If the folder holds no run, or one that is damaged or from a newer version.
+    """
+    path = Path(folder, RUN_FILE)
     if not path.is_file():
-        raise InputError(f"{folder} holds no run.json, so it is not the folder of a run.")
+        raise InputError(f"{folder} holds no {RUN_FILE}, so it is not the folder of a run.")
     return Run.read(path)
 
 
-def set_aside(folder: Path, names: tuple[str, ...]) -> None:
-    """Move files that are about to be replaced into `earlier/`."""
-    present = [folder / name for name in names if (folder / name).exists()]
-    if present:
-        shelf = folder / "earlier" / digest([path.read_bytes() for path in present])
-        shelf.mkdir(parents=True, exist_ok=True)
-        for path in present:
-            path.replace(shelf / path.name)
+def write_run(run: Run, folder: Path) -> None:
+    """Write `run.json` and `results.csv`. Another run's results and report there are set aside, never overwritten."""
+    if not _holds(folder, run):
+        set_aside(folder, (TABLE_FILE, REPORT_FILE, RUN_FILE))
+    run.write(folder / RUN_FILE)
+    write_csv(to_frame(run), folder / TABLE_FILE)
+
+
+def _holds(folder: Path, run: Run) -> bool:
+    try:
+        return read_run(folder).id == run.id
+    except InputError:
+        return False
 
 
 def write_tables(tables: dict[str, pd.DataFrame], folder: Path) -> None:
-    """CSV files by name. Earlier ones that differ are set aside."""
-    earlier = {name: (folder / name).read_bytes() for name in tables if (folder / name).exists()}
-    if any(text != to_csv(tables[name]).encode() for name, text in earlier.items()):
+    """Write CSV files by name. If any earlier one differs, all the earlier ones are set aside."""
+    present = [name for name in tables if (folder / name).exists()]
+    if any((folder / name).read_bytes() != to_csv(tables[name]).encode() for name in present):
         set_aside(folder, tuple(tables))
     for name, table in tables.items():
         write_csv(table, folder / name)
 
 
-def write_run(run: Run, folder: Path) -> None:
-    """Another run's results in the same folder are set aside, never overwritten."""
-    from ns_agents.bench.report import write_report
-
-    same_run = False
-    with suppress(InputError):
-        same_run = read_run(folder).id == run.id
-    if not same_run:
-        set_aside(folder, OUTPUTS)
-    run.write(folder / "run.json")
-    write_csv(to_frame(run), folder / "results.csv")
-    write_report([run], folder / "report.html")
+def set_aside(folder: Path, names: tuple[str, ...]) -> None:
+    """Move files that are about to be replaced into a folder of their own under `earlier/`."""
+    present = [folder / name for name in names if (folder / name).exists()]
+    if not present:
+        return
+    archive = folder / "earlier" / digest([path.read_bytes() for path in present])
+    archive.mkdir(parents=True, exist_ok=True)
+    for path in present:
+        path.replace(archive / path.name)

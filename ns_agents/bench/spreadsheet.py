@@ -19,4 +19,5 @@ def to_csv(frame: pd.DataFrame) -> str:
 
 
 def write_csv(frame: pd.DataFrame, path: PathLike) -> None:
+    """Write the text of `to_csv` atomically."""
     write_text(path, to_csv(frame))

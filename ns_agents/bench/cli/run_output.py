@@ -1,7 +1,10 @@
-"""A run's results in the terminal."""
+"""A run's results, in the terminal and in its folder."""
+
+from pathlib import Path
 
 from rich.console import Console
 
+from ns_agents.bench import results
 from ns_agents.bench.cli.terminal import print_table
 from ns_agents.bench.runs.records import Failure, Run
 from ns_agents.bench.text import printable
@@ -12,6 +15,15 @@ from ns_envs.rollout import TrueValue
 
 # Below this, a verdict needs over half of the test patients to count as effective ones.
 SMALL_TEST_COHORT = 2 * MIN_EFFECTIVE_PATIENTS
+
+
+def write_folder(run: Run, folder: Path) -> None:
+    """Write the results, and then the report, so that a fault in drawing loses no number."""
+    results.write_run(run, folder)
+
+    from ns_agents.bench.report import write_report  # matplotlib is slow to import, and bad input should not wait
+
+    write_report([run], folder / results.REPORT_FILE)
 
 
 def print_run(console: Console, run: Run) -> None:

@@ -1,21 +1,12 @@
 """The report of a run, and its figures and tables on their own."""
 
-from ns_agents.bench.report.behaviour_figures import (
-    plot_early_warning,
-    plot_learning_curves,
-    plot_switches,
-    plot_timeline,
-    plot_treatments,
-)
+from ns_agents.bench.report.evidence_figures import plot_calibration, plot_support, plot_weights
+from ns_agents.bench.report.export import to_latex, to_markdown
+from ns_agents.bench.report.nurse_figures import plot_early_warning, plot_timeline
 from ns_agents.bench.report.page import write_figures, write_report
-from ns_agents.bench.report.tables import to_latex, to_markdown
-from ns_agents.bench.report.value_figures import (
-    plot_calibration,
-    plot_estimators,
-    plot_intervals,
-    plot_support,
-    plot_weights,
-)
+from ns_agents.bench.report.training_figures import plot_learning_curves
+from ns_agents.bench.report.treatment_figures import plot_switches, plot_treatments
+from ns_agents.bench.report.value_figures import plot_estimators, plot_intervals
 
 __all__ = [
     "plot_calibration",

@@ -3,11 +3,15 @@
 import math
 from dataclasses import dataclass
 
-from ns_agents.bench.report.standings import Standing, judged, standings
+from ns_agents.bench.report.standings import Standing, standings
 from ns_agents.bench.report.tables import number
 from ns_agents.bench.runs.records import Run
 from ns_agents.ope.estimate import Z_95
+from ns_envs.rollout import TrueValue
 
+# The headline names this many winners, and counts any more.
+MAX_NAMED = 2
+# Each verdict's title and meaning, in the order of the page.
 MEANINGS = {
     "better": ("Better", "Ahead of the clinicians by more than chance explains."),
     "mixed": ("Depends on the seed", "Training the agent again changed the verdict."),
@@ -27,31 +31,36 @@ class Group:
     names: list[str]
 
 
-def _label(agent: Standing) -> str:
-    counts = ", ".join(f"{count} {verdict}" for verdict, count in agent.verdicts.items())
-    return f"{agent.name} ({counts})" if agent.verdict == "mixed" else agent.name
-
-
 def groups(run: Run) -> list[Group]:
+    """The run's agents by verdict, then those that failed. No group is empty."""
     agents = standings(run)
-    found = [
-        Group(verdict, *words, [_label(a) for a in agents if a.verdict == verdict])
-        for verdict, words in MEANINGS.items()
-    ]
+    by_verdict = []
+    for verdict, (title, meaning) in MEANINGS.items():
+        names = [_label(agent) for agent in agents if agent.verdict == verdict]
+        by_verdict.append(Group(verdict, title, meaning, names))
     failed = list(dict.fromkeys(failure.algo for failure in run.failures))
-    found.append(Group("failed", "Failed", "Stopped with an error on at least one seed; see the results.", failed))
-    return [group for group in found if group.names]
+    by_verdict.append(Group("failed", "Failed", "Stopped with an error on at least one seed; see the results.", failed))
+    return [group for group in by_verdict if group.names]
+
+
+def _label(agent: Standing) -> str:
+    if agent.verdict != "mixed":
+        return agent.name
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in agent.verdicts.items())
+    return f"{agent.name} ({counts})"
 
 
 def headline(run: Run) -> str:
+    """One sentence on whether any agent beats the clinicians."""
     agents = standings(run)
-    winners = [agent.name for agent in agents if agent.verdict == "better"]
     if not agents:
         return "No agent finished, so there is nothing to compare."
+    winners = [agent.name for agent in agents if agent.verdict == "better"]
     if winners:
-        who = " and ".join(winners) if len(winners) < 3 else f"{len(winners)} of {len(agents)} agents"
+        who = " and ".join(winners) if len(winners) <= MAX_NAMED else f"{len(winners)} of {len(agents)} agents"
+        verb = "beats" if len(winners) == 1 else "beat"
         where = "in this simulation" if run.data.origin == "simulated" else "on these records"
-        return f"{who} {'beats' if len(winners) == 1 else 'beat'} the clinicians {where}."
+        return f"{who} {verb} the clinicians {where}."
     if any("better" in agent.verdicts for agent in agents):
         return "No agent beats the clinicians every time it is trained."
     if not any(agent.supported for agent in agents):
@@ -63,37 +72,49 @@ def certainty(run: Run) -> list[str]:
     """How sure the verdicts are, and what they rest on, in paragraphs."""
     if not run.fits:
         return []
-    agents, first, digits = standings(run), judged(run.fits[0]), run.data.decimals
+    agents = standings(run)
+    shared = run.fits[0].result  # every fit has the same clinicians, behaviour model and number of comparisons
     sentences = []
-    if leader := next((agent for agent in agents if agent.verdict == "better"), None):
-        found = judged(leader.typical).headline
-        gain, low, high = (number(part, digits) for part in (found.gain, found.gain_low, found.gain_high))
-        sentences.append(
-            f"The clinicians score {number(first.clinicians.value, digits)}, and {leader.name} an estimated "
-            f"{gain} more (95% interval {low} to {high})."
-        )
-    tried = f", even with {first.comparisons} policies tried" if first.comparisons > 1 else ""
+    winners = [agent for agent in agents if agent.verdict == "better"]
+    if winners:
+        sentences.append(_gain_of(winners[0], shared.clinicians.value, run.data.decimals))
+    tried = f", even with {shared.comparisons} policies tried" if shared.comparisons > 1 else ""
     sentences.append(f"Luck alone should earn a “better” or a “worse” in at most 1 report in 20{tried}.")
     if not any("better" in agent.verdicts for agent in agents):
         sentences.append("A gain that these records cannot show may still exist.")
-    if first.behaviour.model != "recorded":
+    if shared.behaviour.model != "recorded":
         sentences.append(
             "The chance of each choice had to be estimated, so anything that swayed the clinicians and was "
             "not recorded can bias every figure."
         )
-    return [" ".join(sentences), *_against_truth(run, agents)]
+    paragraphs = [" ".join(sentences)]
+    if run.data.clinicians_truth:
+        paragraphs.append(_against_truth(agents, run.data.clinicians_truth))
+    return paragraphs
 
 
-def _against_truth(run: Run, agents: list[Standing]) -> list[str]:
-    if not run.data.clinicians_truth:
-        return []
-    supported = [(judged(fit), fit.truth) for agent in agents for fit in agent.supported if fit.truth]
-    held = sum(found.low <= truth.value <= found.high for found, truth in supported)
-    logged = run.data.clinicians_truth
-    ahead = sum(
-        all(f.truth and f.truth.value - logged.value > Z_95 * math.hypot(f.truth.error, logged.error) for f in a.fits)
-        for a in agents
+def _gain_of(agent: Standing, clinicians: float, digits: int) -> str:
+    estimate = agent.typical.result.headline
+    gain, low, high = (number(part, digits) for part in (estimate.gain, estimate.gain_low, estimate.gain_high))
+    return (
+        f"The clinicians score {number(clinicians, digits)}, and {agent.name} an estimated "
+        f"{gain} more (95% interval {low} to {high})."
     )
-    covered = f"lies inside {held} of {len(supported)} supported intervals, and " if supported else ""
-    verdict = f"puts {ahead} of {len(agents)} agents clearly ahead of the clinicians"
-    return [f"The simulator also knows the truth, which no verdict uses. It {covered}{verdict}."]
+
+
+def _against_truth(agents: list[Standing], clinicians: TrueValue) -> str:
+    supported = [fit for agent in agents for fit in agent.supported]
+    covered = [fit.result.low <= fit.truth.value <= fit.result.high for fit in supported if fit.truth]
+    ahead = [agent for agent in agents if all(_clearly_ahead(fit.truth, clinicians) for fit in agent.fits)]
+    coverage = f"lies inside {sum(covered)} of {len(covered)} supported intervals, and " if covered else ""
+    return (
+        f"The simulator also knows the truth, which no verdict uses. It {coverage}"
+        f"puts {len(ahead)} of {len(agents)} agents clearly ahead of the clinicians."
+    )
+
+
+def _clearly_ahead(truth: TrueValue | None, clinicians: TrueValue) -> bool:
+    """Whether a true value is ahead by more than the Monte Carlo error of both explains."""
+    if truth is None:
+        return False
+    return truth.value - clinicians.value > Z_95 * math.hypot(truth.error, clinicians.error)

@@ -1,4 +1,4 @@
-"""Putting the page together."""
+"""Putting the page together. A new figure is listed in `figures`, and gets its words in `templates/study.html`."""
 
 import base64
 from collections.abc import Iterator, Sequence
@@ -7,11 +7,14 @@ from pathlib import Path
 import jinja2
 from matplotlib.figure import Figure
 
-from ns_agents.bench.report import behaviour_figures as behaviour
 from ns_agents.bench.report import findings, tables
-from ns_agents.bench.report import value_figures as value
-from ns_agents.bench.report.standings import by_data, judged, nurses, standings
+from ns_agents.bench.report.evidence_figures import plot_calibration, plot_support, plot_weights
+from ns_agents.bench.report.nurse_figures import count_timelines, plot_early_warning, plot_timeline
+from ns_agents.bench.report.standings import by_data, nurses, standings
 from ns_agents.bench.report.style import to_bytes
+from ns_agents.bench.report.training_figures import plot_learning_curves
+from ns_agents.bench.report.treatment_figures import plot_switches, plot_treatments
+from ns_agents.bench.report.value_figures import plot_estimators, plot_intervals
 from ns_agents.bench.runs.records import Run
 from ns_envs.errors import InputError
 from ns_envs.files import PathLike, atomic_write, write_text
@@ -19,51 +22,74 @@ from ns_envs.files import PathLike, atomic_write, write_text
 
 def figures(run: Run) -> Iterator[tuple[str, Figure]]:
     """Every figure that has something to show, by name."""
-    yield "intervals", value.plot_intervals(run)
+    yield "intervals", plot_intervals(run)
     if not run.fits:
         return
-    shown = {
-        value.plot_estimators: True,
-        value.plot_support: True,
-        value.plot_weights: True,
-        value.plot_calibration: judged(run.fits[0]).behaviour.calibration,
-        behaviour.plot_treatments: True,
-        behaviour.plot_switches: True,
-        behaviour.plot_learning_curves: any(fit.history for fit in run.fits),
-        behaviour.plot_early_warning: any(agent.typical.summary["nurse"]["leads"] for agent in nurses(run)),
-    }
-    yield from ((plot.__name__.removeprefix("plot_"), plot(run)) for plot, wanted in shown.items() if wanted)
-    yield from ((name, behaviour.plot_timeline(run, stay)) for stay, name in enumerate(_timeline_names(run)))
-
-
-def _timeline_names(run: Run) -> list[str]:
-    return [f"timeline_{stay + 1}" for stay in range(behaviour.count_timelines(run))]
+    yield "estimators", plot_estimators(run)
+    yield "support", plot_support(run)
+    yield "weights", plot_weights(run)
+    if run.fits[0].result.behaviour.calibration:
+        yield "calibration", plot_calibration(run)
+    yield "treatments", plot_treatments(run)
+    yield "switches", plot_switches(run)
+    if any(fit.history for fit in run.fits):
+        yield "learning_curves", plot_learning_curves(run)
+    if any(warning.leads for warning in nurses(run).values()):
+        yield "early_warning", plot_early_warning(run)
+    for stay, name in enumerate(_timeline_names(run)):
+        yield name, plot_timeline(run, stay)
 
 
 def write_figures(run: Run, folder: PathLike, kind: str = "png") -> None:
-    """Write the report's figures as "png", "svg" or "pdf" files."""
+    """Write each of the report's figures as a file, such as `intervals.png`.
+
+    Args:
+        run: The results, from `read_run`.
+        folder: Where to write them. It is made if it does not exist.
+        kind: "png", "svg" or "pdf".
+    """
     for name, figure in figures(run):
         with atomic_write(Path(folder, f"{name}.{kind}")) as file:
             file.write(to_bytes(figure, kind))
 
 
-def _embedded(run: Run) -> dict[str, str]:
-    return {name: base64.b64encode(to_bytes(figure, "svg")).decode() for name, figure in figures(run)}
-
-
 def write_report(runs: Sequence[Run], path: PathLike, names: Sequence[str] = ()) -> None:
-    """Write one self-contained page. Only runs on the same data are ranked together. `names` label the runs."""
+    """Write the report as one page that opens offline and runs no script.
+
+    Args:
+        runs: One or more results, from `read_run`. Only runs on the same data are ranked together.
+        path: The HTML file to write.
+        names: A label for each run, shown where there are several.
+
+    Raises:
+        InputError: If there is no run.
+    """
     if not runs:
         raise InputError("A report needs at least one run.")
-    pages = jinja2.Environment(
+    templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "templates"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters["count_of"] = "{:,}".format
-    helpers = {"findings": findings, "tables": tables, "standings": standings, "embedded": _embedded}
-    helpers["timeline_names"] = _timeline_names
-    page = pages.get_template("report.html").render(studies=by_data(runs), names=dict(enumerate(names, 1)), **helpers)
+    templates.filters["count_of"] = "{:,}".format
+    page = templates.get_template("report.html").render(
+        studies=by_data(runs),
+        names=dict(enumerate(names, 1)),
+        findings=findings,
+        tables=tables,
+        standings=standings,
+        embedded=_embedded,
+        timeline_names=_timeline_names,
+    )
     write_text(path, page)
+
+
+def _timeline_names(run: Run) -> list[str]:
+    return [f"timeline_{stay + 1}" for stay in range(count_timelines(run))]
+
+
+def _embedded(run: Run) -> dict[str, str]:
+    """Each figure as an SVG file in base 64."""
+    return {name: base64.b64encode(to_bytes(figure, "svg")).decode() for name, figure in figures(run)}

@@ -1,19 +1,14 @@
 """A run's fits gathered by agent and ranked, and several runs gathered by their data."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from statistics import fmean
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from ns_agents.bench.runs.records import Fit, Run
-from ns_agents.ope.evaluation import VERDICTS, Evaluation
-
-
-def judged(fit: Fit) -> Evaluation:
-    assert fit.evaluation is not None
-    return fit.evaluation
+from ns_agents.bench.ranking import rank_of
+from ns_agents.bench.runs.records import EarlyWarning, Fit, Run
+from ns_agents.ope.evaluation import VERDICTS
 
 
 @dataclass(frozen=True)
@@ -25,64 +20,70 @@ class Standing:
 
     @property
     def supported(self) -> list[Fit]:
-        return [fit for fit in self.fits if judged(fit).verdict != "unsupported"]
+        """The fits that the records support."""
+        return [fit for fit in self.fits if fit.supported]
 
     @property
     def typical(self) -> Fit:
         """The middle seed by value, never the best. It is a supported one if most are."""
-        return sorted(self.fits, key=lambda fit: _rank([fit]))[len(self.fits) // 2]
+        best_first = sorted(self.fits, key=lambda fit: rank_of([fit]))
+        return best_first[len(best_first) // 2]
 
     @property
     def verdicts(self) -> dict[str, int]:
-        counts = Counter(judged(fit).verdict for fit in self.fits)
+        """How many seeds got each verdict."""
+        counts = Counter(fit.result.verdict for fit in self.fits)
         return {verdict: counts[verdict] for verdict in VERDICTS if counts[verdict]}
 
     @property
     def verdict(self) -> str:
         """The verdict of every seed, or "mixed"."""
-        return next(iter(self.verdicts)) if len(self.verdicts) == 1 else "mixed"
+        first, *others = self.verdicts
+        return "mixed" if others else first
 
     @property
     def action_shares(self) -> np.ndarray:
-        return np.mean([fit.summary["action_shares"] for fit in self.fits], axis=0)
-
-
-def _rank(fits: list[Fit]) -> tuple[float, float]:
-    values = [judged(fit).value for fit in fits if judged(fit).verdict != "unsupported"]
-    return -len(values) / len(fits), -fmean(values or [0])
+        """Each action's share of the logged steps, averaged over the seeds."""
+        return np.mean([fit.summary.action_shares for fit in self.fits], axis=0)
 
 
 def standings(run: Run) -> list[Standing]:
-    """By the share of seeds with support, then by their mean value. Agents without any go by name."""
-    fits: dict[str, list[Fit]] = {}
+    """The run's agents, best first. Those without any support go by name."""
+    fits_by_agent = defaultdict(list)
     for fit in sorted(run.fits, key=lambda fit: (fit.algo, fit.seed)):
-        fits.setdefault(fit.algo, []).append(fit)
-    return sorted((Standing(*pair) for pair in fits.items()), key=lambda agent: _rank(agent.fits))
+        fits_by_agent[fit.algo].append(fit)
+    agents = [Standing(name, fits) for name, fits in fits_by_agent.items()]
+    return sorted(agents, key=lambda agent: rank_of(agent.fits))
 
 
-def nurses(run: Run) -> list[Standing]:
-    return [agent for agent in standings(run) if agent.typical.summary.get("nurse")]
+def nurses(run: Run) -> dict[str, EarlyWarning]:
+    """The early warning of the middle seed of each agent that has a nurse, best agent first."""
+    warnings = {agent.name: agent.typical.summary.nurse for agent in standings(run)}
+    return {name: warning for name, warning in warnings.items() if warning}
 
 
 def by_data(runs: Sequence[Run]) -> list[tuple[Run, dict[int, Run]]]:
     """For each data set, its runs pooled into one, and those runs by their number from 1."""
-    groups: dict[tuple[str, ...], dict[int, Run]] = {}
+    groups: dict[Hashable, dict[int, Run]] = defaultdict(dict)
     for number, run in enumerate(runs, 1):
-        group = groups.setdefault((run.data.fingerprint, run.data.origin, repr(run.data.clinicians_truth)), {})
-        if all(run.id != other.id for other in group.values()):
+        group = groups[run.data.fingerprint, run.data.origin, run.data.clinicians_truth]
+        is_repeat = any(run.id == other.id for other in group.values())
+        if not is_repeat:
             group[number] = run
     return [(_pooled(group), group) for group in groups.values()]
 
 
 def _pooled(runs: dict[int, Run]) -> Run:
     """Names carry their run's number, and verdicts allow for all the policies that now stand together."""
-    first, comparisons = next(iter(runs.values())), sum(len(run.fits) for run in runs.values())
-    if len(runs) == 1:
+    first, *others = runs.values()
+    if not others:
         return first
-    fits, failures = [], []
+    comparisons = sum(len(run.fits) for run in runs.values())
+    fits = []
+    failures = []
     for number, run in runs.items():
         for fit in run.fits:
-            evaluation = replace(judged(fit), comparisons=comparisons)
-            fits.append(fit.model_copy(update={"algo": f"{fit.algo} [{number}]", "evaluation": evaluation}))
-        failures += [failure.model_copy(update={"algo": f"{failure.algo} [{number}]"}) for failure in run.failures]
+            fits.append(fit.among(comparisons).model_copy(update={"algo": f"{fit.algo} [{number}]"}))
+        for failure in run.failures:
+            failures.append(failure.model_copy(update={"algo": f"{failure.algo} [{number}]"}))
     return first.model_copy(update={"fits": fits, "failures": failures})

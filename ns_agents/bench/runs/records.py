@@ -2,8 +2,9 @@
 
 import json
 import math
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -18,16 +19,24 @@ MIN_DECIMALS = 2
 ROUNDING_ERROR = 1e-9
 
 
-class Record(BaseModel):
+class Model(BaseModel):
+    """A part of a record. JSON has no NaN or infinity, so they are stored as text."""
+
     model_config = ConfigDict(ser_json_inf_nan="strings")
+
+
+class Record(Model):
+    """A whole file."""
 
     format_version: int = FORMAT_VERSION
 
     def write(self, path: PathLike) -> None:
+        """Write the file atomically."""
         write_text(path, self.model_dump_json(indent=1, fallback=repr))
 
     @classmethod
     def read(cls, path: PathLike) -> Self:
+        """Open a file, or raise `InputError` if it is damaged or from a newer version."""
         try:
             stored = json.loads(Path(path).read_bytes())
             if stored["format_version"] > FORMAT_VERSION:
@@ -37,26 +46,121 @@ class Record(BaseModel):
             raise InputError(f"{path} is damaged, or was not written by ns-bench.") from error
 
 
-class Fit(BaseModel):
-    """One policy's results. `history` has a row for each epoch: updates, training loss, validation loss."""
+class Auroc(NamedTuple):
+    """The area under a ROC curve, with its 95% interval."""
 
-    model_config = Record.model_config
+    area: float
+    low: float
+    high: float
+
+
+class Lead(Model):
+    """How well the nurse and the baseline foretell a change of treatment that is `lead` steps away."""
+
+    lead: int
+    nurse: Auroc
+    baseline: Auroc
+
+
+class EarlyWarning(Model):
+    """How a nurse's requests line up with the clinicians' changes of treatment.
+
+    Attributes:
+        steps: The steps at which the nurse has a say: all but the first of each stay.
+        changes: The clinicians' changes at those steps.
+        requests: The expected number of requests.
+        caught: The expected number of changes with a request at the same step.
+        caught_by_baseline: The same for the baseline, when it makes as many requests.
+        leads: The leads with enough steps of both kinds for an AUROC.
+    """
+
+    steps: int
+    changes: int
+    requests: float
+    caught: float
+    caught_by_baseline: float
+    leads: list[Lead]
+
+
+class Timeline(Model):
+    """One stay, step by step, without its id. None marks a gap, and the first step's chance of a request."""
+
+    features: dict[str, list[float | None]]
+    actions: list[int]
+    requests: list[float | None]
+
+
+class Summary(Model):
+    """What the report shows of a policy beyond its value. All but the timelines are counts and averages.
+
+    Attributes:
+        action_shares: The policy's mean probability of each action, over the logged steps.
+        weights: Pairs of a number of patients and the share of all weight that so many of the heaviest hold.
+        nurse: None unless the policy has a nurse, and some stay has a second step.
+        timelines: Stays with the nurse's chance of a request, if any were asked for.
+    """
+
+    action_shares: list[float] = []
+    weights: list[tuple[float, float]] = []
+    nurse: EarlyWarning | None = None
+    timelines: list[Timeline] = []
+
+
+class Epoch(NamedTuple):
+    """A point of a learning curve."""
+
+    updates: float
+    training_loss: float
+    validation_loss: float
+
+
+class Fit(Model):
+    """One policy's results.
+
+    Attributes:
+        algo: The agent's name, or the label of its variant.
+        seed: The seed that it was trained with.
+        settings: All of the agent's settings.
+        seconds: The time that training took.
+        history: The learning curve, if the agent keeps one.
+        evaluation: The estimates on the test stays. None for the fits of a search, which never see those.
+        truth: The value in the true simulator, where there is one.
+        summary: What the report shows beyond the value.
+        policy_file: The stored policy, relative to the run's folder.
+    """
 
     algo: str
     seed: int
     settings: dict[str, Any]
     seconds: float
-    history: list[list[float]]
+    history: list[Epoch]
     evaluation: Evaluation | None = None
     truth: TrueValue | None = None
-    summary: dict[str, Any] = {}
+    summary: Summary = Summary()
     policy_file: str | None = None
+
+    def __repr__(self) -> str:
+        if self.evaluation is None:
+            return f"<Fit {self.algo}, seed {self.seed}: not evaluated>"
+        value = f"{self.result.value:.4g}" if self.supported else "unknown"
+        return f"<Fit {self.algo}, seed {self.seed}: value {value}, {self.result.verdict}>"
+
+    __str__ = __repr__
 
     @property
     def result(self) -> Evaluation:
-        """The evaluation, which every fit of a run has. Only the fits of a search go without."""
+        """The evaluation, which every fit of a run has."""
         assert self.evaluation is not None
         return self.evaluation
+
+    @property
+    def supported(self) -> bool:
+        """Whether the records hold enough of what the policy does to give it a value."""
+        return self.result.verdict != "unsupported"
+
+    def among(self, comparisons: int) -> Self:
+        """A copy whose verdict allows for this many policies being tested together."""
+        return self.model_copy(update={"evaluation": replace(self.result, comparisons=comparisons)})
 
 
 class Finished(Record):
@@ -65,16 +169,19 @@ class Finished(Record):
     fits: list[Fit]
 
 
-class Failure(BaseModel):
+class Failure(Model):
+    """A fit that stopped with an error."""
+
     algo: str
     seed: int
     error: str
 
 
-class Data(BaseModel):
-    """Counts and averages only, never a patient's rows. The last three describe the clinicians on the test stays."""
+class Data(Model):
+    """Counts and averages only, never a patient's rows.
 
-    model_config = Record.model_config
+    `action_shares`, `switches` (changes of treatment a stay) and `clinicians` describe the test stays as logged.
+    """
 
     task: str
     origin: str
@@ -100,7 +207,16 @@ class Data(BaseModel):
 
 
 class Run(Record):
-    """`run.json`. It holds all that `results.csv` and the report are made from."""
+    """`run.json`. It holds all that `results.csv` and the report are made from.
+
+    Attributes:
+        id: A digest of the data, the settings, the code and the results.
+        settings: What the command was asked to do.
+        versions: Of the main packages, and a digest of this library's code.
+        data: The cohort, and the clinicians' value on it.
+        fits: One for each agent and seed that finished, best first.
+        failures: One for each that did not.
+    """
 
     id: str
     settings: dict[str, Any]
@@ -108,3 +224,9 @@ class Run(Record):
     data: Data
     fits: list[Fit]
     failures: list[Failure]
+
+    def __repr__(self) -> str:
+        data = f"{self.data.origin} {self.data.task}"
+        return f"<Run {self.id} on {data}: {len(self.fits)} fit(s), {len(self.failures)} failure(s)>"
+
+    __str__ = __repr__

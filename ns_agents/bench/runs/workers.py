@@ -11,7 +11,7 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -28,7 +28,10 @@ Mapper = Callable[[Callable[[Item, Any], Any], Sequence[Item]], Iterator[tuple[I
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 # loky would take an imported torch for a leak, and restart the worker.
 WORKER_ENV = ONE_THREAD | {"LOKY_MAX_MEMORY_LEAK_SIZE": "4e9"}
+CONNECT_SECONDS = 20
+# A worker's shared data, by the name of its pool. A Dask worker can serve several pools, a local one only its own.
 _shared: dict[str, Any] = {}
+LOCAL_POOL = "local"
 _one_at_a_time = threading.Lock()  # agents seed global generators
 
 
@@ -60,32 +63,37 @@ def _do(function: Callable[[Any, Any], Any], item: Any, name: str) -> Any:
 
 @contextmanager
 def _local(shared: Any, n_workers: int) -> Iterator[Mapper[Any]]:
-    # A pool for each worker: when a process dies, its pool fails every piece that it holds.
-    new_lane = partial(loky.ProcessPoolExecutor, 1, initializer=_keep, initargs=("", shared), env=WORKER_ENV)
-    lanes = [new_lane() for _ in range(n_workers)]
+    # An executor for each worker: when a process dies, its executor fails every piece that it holds.
+    new_executor = partial(
+        loky.ProcessPoolExecutor, 1, initializer=_keep, initargs=(LOCAL_POOL, shared), env=WORKER_ENV
+    )
+    executors = [new_executor() for _ in range(n_workers)]
 
     def run(function: Callable[[Any, Any], Any], items: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
-        waiting, idle = deque(items), list(range(n_workers))
+        waiting = deque(items)
+        idle = list(range(n_workers))
         running: dict[futures.Future[Any], tuple[int, Any]] = {}
         while waiting or running:
             while waiting and idle:
-                lane, item = idle.pop(), waiting.popleft()
-                running[lanes[lane].submit(_do, function, item, "")] = lane, item
+                worker = idle.pop()
+                item = waiting.popleft()
+                future = executors[worker].submit(_do, function, item, LOCAL_POOL)
+                running[future] = worker, item
             for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
-                lane, item = running.pop(future)
-                idle.append(lane)
+                worker, item = running.pop(future)
+                idle.append(worker)
                 if future.exception() is None:
                     yield item, future.result()
                 else:
-                    lanes[lane].shutdown(kill_workers=True)
-                    lanes[lane] = new_lane()
+                    executors[worker].shutdown(kill_workers=True)
+                    executors[worker] = new_executor()
                     yield item, Crash("Its process died, perhaps out of memory.", str(future.exception()))
 
     try:
         yield run
     finally:
-        for lane in lanes:
-            lane.shutdown(kill_workers=True)
+        for executor in executors:
+            executor.shutdown(kill_workers=True)
 
 
 @contextmanager
@@ -104,12 +112,15 @@ def _cluster(shared: Any, address: str) -> Iterator[Mapper[Any]]:
             _forget(name)
 
     def run(function: Callable[[Any, Any], Any], items: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
-        running = {client.submit(partial(_do, function, item, name), key=uuid.uuid4().hex): item for item in items}
+        running = {}
+        for item in items:
+            future = client.submit(partial(_do, function, item, name), key=uuid.uuid4().hex)
+            running[future] = item
         for future in distributed.as_completed(list(running), loop=client.loop):
-            finished = future.status == "finished"
-            yield running.pop(future), future.result() if finished else Crash("It was lost on the cluster.")
+            result = future.result() if future.status == "finished" else Crash("It was lost on the cluster.")
+            yield running.pop(future), result
 
-    with distributed.Client(address, timeout=20, set_as_default=False) as client:
+    with distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False) as client:
         client.register_plugin(Share(), name=name)
         try:
             yield run
@@ -122,8 +133,14 @@ def _forget(name: str) -> None:
     _shared.pop(name, None)
 
 
-def pool(shared: Any, n_workers: int | None = None, cluster: str | None = None) -> Any:
-    """A context that gives a `Mapper`. By default it has one process for each core."""
+def pool(shared: Any, n_workers: int | None = None, cluster: str | None = None) -> AbstractContextManager[Mapper[Any]]:
+    """A context that gives a `Mapper`, and ends its workers on leaving.
+
+    Args:
+        shared: The data that every piece of work gets.
+        n_workers: The number of local processes. By default, one for each core.
+        cluster: The address of a Dask scheduler to use instead.
+    """
     if n_workers is not None and n_workers < 1:
         raise InputError(f"--workers must be at least 1, not {n_workers}.")
     return _cluster(shared, cluster) if cluster else _local(shared, n_workers or loky.cpu_count())

@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from ns_agents.bench import report
 from ns_agents.bench.cli import main
 from ns_agents.bench.report import findings
-from ns_agents.bench.report.behaviour_figures import dose_grid
 from ns_agents.bench.report.page import figures
 from ns_agents.bench.report.standings import by_data, standings
+from ns_agents.bench.report.treatment_figures import dose_grid
 from ns_agents.bench.results import assemble
 from ns_agents.bench.runs.jobs import Problem
 from ns_agents.bench.runs.records import Failure, Fit, Run
@@ -41,7 +41,8 @@ def make_run(policies, *, actions=("keep", ODD, "never given"), timelines=0, see
     given = np.random.default_rng(seed).integers(min(len(actions), 2), size=(400, 3))
     cohort = cohort_of(given, 1.0 * given, n_actions=len(actions), prefix="secret-id-")
     cohort = cohort.replace(schema=Schema((ODD,), actions), obs=cohort.obs + MARKER, source=f"{ODD}.csv")
-    problem, fits = Problem(Task("ward", *cohort.split(0.8))), []
+    problem = Problem(Task("ward", *cohort.split(0.8)))
+    fits = []
     for name, policy in policies.items():
         evidence = problem.evaluator.evidence(policy)
         found = {"evaluation": problem.evaluator.judge(evidence), "summary": summarise(evidence, timelines)}
@@ -113,6 +114,12 @@ def test_the_truth_is_marked_and_checked_against_the_intervals(run):
     assert "inside 2 of 3 supported intervals, and puts 2 of 4 agents" in findings.certainty(known)[-1]
     crosses = [line for line in report.plot_intervals(known).axes[0].lines if line.get_marker() == "x"]
     assert [x for line in crosses for x in line.get_xdata()] == [1.5, 2.4, 1.5, 3.0, 0.0]
+
+
+def test_a_run_and_a_fit_print_in_one_line(run):
+    assert repr(run) == str(run) == f"<Run {run.id} on real ward: 4 fit(s), 1 failure(s)>"
+    assert re.fullmatch(r"<Fit good, seed 0: value 2\.\d+, better>", repr(run.fits[0]))
+    assert str(run.fits[-1]) == "<Fit bold, seed 0: value unknown, unsupported>"
 
 
 def test_no_patient_is_stored_unless_asked_for_and_never_an_id(run, page):
@@ -191,7 +198,8 @@ def test_a_browser_loads_it_with_no_error_and_no_request(page):
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("Chromium is not on PATH.")
     quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-    requests, messages = [], []
+    requests = []
+    messages = []
     with (
         api.sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=chromium, args=quiet) as browser,

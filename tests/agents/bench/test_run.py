@@ -1,4 +1,4 @@
-"""`ns-bench run` and `ns-bench paper`, as users call them."""
+"""`ns-bench run`, as users call it."""
 
 import errno
 import json
@@ -13,11 +13,8 @@ import pytest
 
 import ns_agents
 from ns_agents.bench.cli import main
-from ns_agents.bench.runs import plan, search
-from ns_agents.bench.runs.jobs import Problem
-from ns_agents.bench.runs.runner import running
-from ns_agents.bench.studies.paper import protocol, study
-from ns_envs import Task, load_task
+from ns_agents.bench.runs import plan
+from ns_envs import load_task
 
 SMALL = ["--task", "smart", "--patients", "600"]
 PLUGIN = """
@@ -77,7 +74,8 @@ def test_a_run_writes_its_table_and_the_same_seed_gives_the_same_numbers(here, c
     flags = [*SMALL, "--algos", "ns_dqn,planner,mine.py:Mine", "--seeds", "2", "--set", "ns_dqn.max_updates=20"]
     assert run(*flags, "--out", "a") == run(*flags, "--out", "b", "--workers", "2") == 0
     assert (here / "a/results.csv").read_text() == (here / "b/results.csv").read_text()
-    shown, rows = capsys.readouterr().out, pd.read_csv("a/results.csv")
+    shown = capsys.readouterr().out
+    rows = pd.read_csv("a/results.csv")
     assert "SIMULATED" in shown and "clinicians" in shown and "true value" in shown
     assert rows.groupby(["algo", "seed"]).headline.sum().tolist() == [1] * 7
     assert not rows.duplicated(["algo", "seed", "estimator"]).any() and rows.true_value.notna().all()
@@ -130,7 +128,8 @@ def test_failing_agents_lose_nobody_elses_results(here, capsys):
 
 
 def test_changes_never_reuse_or_overwrite_a_result(here):
-    flags, log = ["--algos", "mine.py:Mine", "--set", "Mine.log=log", "--quick", "--out", "out"], here / "log"
+    flags = ["--algos", "mine.py:Mine", "--set", "Mine.log=log", "--quick", "--out", "out"]
+    log = here / "log"
     run(*SMALL, *flags)
     first = (here / "out/results.csv").read_text()
     run(*SMALL, *flags)
@@ -168,7 +167,8 @@ def test_a_run_that_is_killed_or_out_of_disk_resumes_and_repeats_no_finished_fit
 
 
 def test_a_dask_cluster_gives_the_local_numbers_even_if_a_worker_is_killed(here):
-    dask, quiet = [sys.executable, "-m", "dask"], {"stderr": subprocess.DEVNULL}
+    dask = [sys.executable, "-m", "dask"]
+    quiet = {"stderr": subprocess.DEVNULL}
     loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     started = [subprocess.Popen([*dask, "scheduler", *loopback, "--port", "0", "--scheduler-file", "s.json"], **quiet)]
     try:
@@ -194,35 +194,3 @@ def test_help_and_list_import_no_heavy_library():
     code = "import sys; from ns_agents.bench.cli import main; main(['list']); import ns_agents.bench.cli.commands.run"
     code += "; assert not {'torch', 'numpy', 'pandas'} & set(sys.modules)"
     assert "ns_dqn" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-
-
-def test_a_search_covers_the_grid_or_stops_at_its_budget():
-    space = {"x": (1, 2, 3), "y": (None, 5)}
-
-    def losses(trials):
-        assert len(trials) == len({str(trial) for trial in trials})
-        return [(trial["x"] - 2) ** 2 + (trial["y"] or 0) for trial in trials]
-
-    assert [loss for loss, _ in search.search(space, losses)] == [0, 1, 1, 5, 6, 6]
-    assert (
-        search.search(space, losses, 5) == search.search(space, losses, 5) and len(search.search(space, losses, 5)) == 5
-    )
-
-
-def test_the_search_reads_no_test_stay(here):
-    task = load_task("smart", n_patients=200)
-    blind = Problem(task, study.paper_strata(task.train))
-    blind.task = Task("smart", task.train, None)
-    brief = protocol.Protocol("brief", seeds=(1,), training={"max_updates": 30, "hidden": 8}, trials=3)
-    with running([blind], here, n_workers=1) as run_jobs:
-        chosen = study.Study(brief, {"smart": blind}, run_jobs, None).tuned_settings("smart", "dqn")
-    assert not run_jobs.failures and len(list(here.glob("fits/*.json"))) == 3 * protocol.FOLDS
-    assert all(chosen[name] in values for name, values in protocol.GRID.items())
-
-
-def test_the_papers_experiment_fills_its_tables(here):
-    assert main(["paper", "--quick", "--workers", "1", "--out", "out"]) == 0
-    table = pd.read_csv("out/table1.csv").set_index(["data", "policy"])
-    assert table.paper["sepsis (simulated)", "ns_dqn"] == 67.12 and table[["value", "truth"]].notna().all(axis=None)
-    assert table.switches["oxygen (simulated)", "ns_dqn, nurse always continues"] == 0
-    assert [pd.read_csv(f"out/{name}.csv").truth.notna().sum() for name in ("ablations", "sweep")] == [8, 40]

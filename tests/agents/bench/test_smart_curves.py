@@ -5,7 +5,7 @@ import pytest
 from ns_agents.bench.cli import main
 from ns_agents.bench.studies.smart.figures import FIGURES
 from ns_agents.bench.studies.smart.learning import settling_points
-from ns_agents.bench.studies.smart.trials import REGIME_ACTIONS, Truth, regime_of
+from ns_agents.bench.studies.smart.truth import REGIME_ACTIONS, Truth, regime_of
 
 
 @pytest.fixture(scope="module")

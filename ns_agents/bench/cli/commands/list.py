@@ -1,4 +1,4 @@
-"""`ns-bench list`."""
+"""`ns-bench list`: the agents, or one agent's settings."""
 
 import argparse
 
@@ -12,7 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     if args.agent is None:
         for name, target in registry.targets().items():
-            print(f"{name:<14} {target if isinstance(target, str) else target.__qualname__}")
+            source = target if isinstance(target, str) else target.__qualname__
+            print(f"{name:<14} {source}")
         return 0
     from ns_agents.bench.runs.plan import setting_names
 

@@ -1,4 +1,4 @@
-"""`ns-bench paper`."""
+"""`ns-bench paper`: the NurSpecialist paper's experiment, with ablations and a sweep."""
 
 import argparse
 from dataclasses import replace
@@ -8,9 +8,10 @@ from ns_agents.bench.cli.work_options import add_work_arguments, positive
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add, size = parser.add_argument, parser.add_mutually_exclusive_group()
+    add = parser.add_argument
     add("--data", metavar="DIR", help="the PhysioNet 2012 files (default: the oxygen simulator stands in)")
     add("--sepsis-data", metavar="FILE", help="an AI Clinician table (default: the ICU-Sepsis MDP)")
+    size = parser.add_mutually_exclusive_group()
     size.add_argument("--full", action="store_true", help="the paper's whole protocol: thousands of fits")
     size.add_argument("--quick", action="store_true", help="a tiny run that only shows that everything works")
     add("--trials", type=positive, metavar="N", help="search N points of the paper's grid, on validation stays")
@@ -25,20 +26,35 @@ def main(args: argparse.Namespace) -> int:
     from ns_agents.bench.studies.paper import protocol as paper
     from ns_agents.bench.studies.paper import study, tables
 
-    protocol = paper.FULL if args.full else paper.QUICK if args.quick else paper.REDUCED
-    protocol = replace(protocol, trials=args.trials or protocol.trials)
-    console, out = terminal.plain_console(), Path(args.out or f"runs/paper-{protocol.name}")
+    if args.full:
+        protocol = paper.FULL
+    elif args.quick:
+        protocol = paper.QUICK
+    else:
+        protocol = paper.REDUCED
+    if args.trials:
+        protocol = replace(protocol, trials=args.trials)
+    console = terminal.plain_console()
+    out = Path(args.out or f"runs/paper-{protocol.name}")
     problems = study.problems(protocol, args.data, args.sepsis_data)
     with runner.running(list(problems.values()), out, args.workers, args.cluster, console) as run_jobs:
-        runs = study.Study(protocol, problems, run_jobs, args.device).run()
+        experiment = study.Study(protocol, problems, run_jobs, args.device)
+        runs = experiment.run()
+
     for task in paper.BEHAVIOUR:
-        results.write_run(runs[task], out / task)
-    found = {"table1.csv": tables.table_one(runs), "ablations.csv": tables.ablations(runs)}
-    found["sweep.csv"] = tables.sweep(runs)
-    results.write_tables(found, out)
-    for name, table in found.items():
+        run_output.write_folder(runs[task], out / task)
+    files = {
+        "table1.csv": tables.table_one(runs),
+        "ablations.csv": tables.ablations(runs),
+        "sweep.csv": tables.sweep(runs),
+    }
+    results.write_tables(files, out)
+    for name, table in files.items():
         console.print(name if name == "table1.csv" else f"{name} (SIMULATED sepsis)")
         terminal.print_frame(console, table)
-    run_output.print_failures(console, run_jobs.failures)
+    for name in problems:
+        if failures := experiment.failures(name):
+            console.print(f"On {name}:")
+            run_output.print_failures(console, failures)
     console.print(f"The tables, and a report for each task, are in {out}")
     return 1 if run_jobs.failures else 0

@@ -1,7 +1,10 @@
-"""`ns-bench report`."""
+"""`ns-bench report`: rebuild a run's report, compare runs, or export their tables and figures."""
 
 import argparse
 from pathlib import Path
+
+# Each flag must name a file of its own kind, so that a slip cannot replace run.json.
+SUFFIXES = {"out": ".html", "markdown": ".md", "latex": ".tex"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,29 +18,41 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from ns_agents.bench import report
-    from ns_agents.bench.cli.terminal import plain_console
+    from ns_agents.bench import report, results
+    from ns_agents.bench.cli import terminal
     from ns_agents.bench.report.standings import by_data
-    from ns_agents.bench.results import read_run
     from ns_agents.bench.text import printable
-    from ns_envs.errors import InputError
     from ns_envs.files import write_text
 
-    for flag, suffix in (("out", ".html"), ("markdown", ".md"), ("latex", ".tex")):
-        if (path := getattr(args, flag)) and Path(path).suffix.lower() != suffix:  # so a slip cannot replace run.json
-            raise InputError(f"--{flag} names a file that ends in {suffix}, not {path}.")
-    runs, console = [read_run(folder) for folder in args.folders], plain_console()
-    studies = [run for run, _ in by_data(runs)]
-    out = args.out or (Path(args.folders[0], "report.html") if len(runs) == 1 else "comparison.html")
-    report.write_report(runs, out, [Path(folder).resolve().name for folder in args.folders])
-    for path, export in ((args.markdown, report.to_markdown), (args.latex, report.to_latex)):
-        if path:
-            write_text(path, "\n".join(map(export, studies)))
-    for number, run in enumerate(studies if args.figures else [], 1):
-        report.write_figures(run, Path(args.figures, f"data-{number}" if len(studies) > 1 else ""), args.format)
-    if len(studies) > 1:
-        console.print(f"These runs used {len(studies)} different data sets. Each is reported on its own.")
-    console.print(
-        printable("Wrote " + ", ".join(map(str, filter(None, [out, args.markdown, args.latex, args.figures]))))
-    )
+    _check_suffixes(args)
+    runs = [results.read_run(folder) for folder in args.folders]
+    names = [Path(folder).resolve().name for folder in args.folders]
+    default_page = Path(args.folders[0], results.REPORT_FILE) if len(runs) == 1 else "comparison.html"
+    page = args.out or default_page
+    report.write_report(runs, page, names)
+
+    data_sets = [pooled for pooled, _ in by_data(runs)]
+    if args.markdown:
+        write_text(args.markdown, "\n".join(map(report.to_markdown, data_sets)))
+    if args.latex:
+        write_text(args.latex, "\n".join(map(report.to_latex, data_sets)))
+    if args.figures:
+        for number, run in enumerate(data_sets, 1):
+            subfolder = f"data-{number}" if len(data_sets) > 1 else ""
+            report.write_figures(run, Path(args.figures, subfolder), args.format)
+
+    console = terminal.plain_console()
+    if len(data_sets) > 1:
+        console.print(f"These runs used {len(data_sets)} different data sets. Each is reported on its own.")
+    written = [str(path) for path in (page, args.markdown, args.latex, args.figures) if path]
+    console.print(printable(f"Wrote {', '.join(written)}"))
     return 0
+
+
+def _check_suffixes(args: argparse.Namespace) -> None:
+    from ns_envs.errors import InputError
+
+    for flag, suffix in SUFFIXES.items():
+        path = getattr(args, flag)
+        if path and Path(path).suffix.lower() != suffix:
+            raise InputError(f"--{flag} names a file that ends in {suffix}, not {path}.")

@@ -33,7 +33,8 @@ def main(args: argparse.Namespace) -> int:
     from ns_agents.bench import results
     from ns_agents.bench.cli import run_output, terminal
     from ns_agents.bench.runs import runner
-    from ns_agents.bench.runs.jobs import Problem, digest
+    from ns_agents.bench.runs.digests import digest
+    from ns_agents.bench.runs.jobs import Problem
     from ns_envs.errors import InputError
 
     if args.cohort_seed < 0:
@@ -50,7 +51,7 @@ def main(args: argparse.Namespace) -> int:
         args.timelines = 1 if task.test.simulated else 0
     jobs, broken = _plan(problem, settings, args)
     jobs_digest = digest([job.key for job in jobs])
-    out = Path(args.out or f"runs/{task.name}-{jobs_digest[:8]}")
+    out = Path(args.out or f"runs/{task.name}-{jobs_digest[: runner.KEY_LENGTH]}")
     with runner.running([problem], out, args.workers, args.cluster, console) as run_jobs:
         for algo, crash in broken.items():
             run_jobs.fail(algo, 0, crash)
@@ -68,7 +69,7 @@ def main(args: argparse.Namespace) -> int:
     run = results.assemble(problem, fits, run_jobs.failures, asked)
     run_output.print_run(console, run)
     run_output.print_failures(console, run_jobs.failures)
-    results.write_run(run, out)
+    run_output.write_folder(run, out)
     console.print(f"report.html, results.csv and policies/ are in {out}")
     return 1 if run.failures else 0
 

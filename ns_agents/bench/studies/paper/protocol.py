@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
+# The stand-ins for a trained nurse: each one's label, and its value of the `nurse` setting.
 NURSES = {"specialist alone": "absent", "random nurse": "random", "nurse always continues": "continue"}
 PAPER_AGENTS = ("ns_dqn", "ns_ddqn", "dqn", "ddqn", "ddpg", "cql")
 OTHER_AGENTS = ("random", "zero", "planner", "ns_safe")
@@ -12,6 +13,7 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "no miscommunication loss": {"miscommunication_weight": 0.0},
     "no communication": {"communication": False},
 }
+# Settings of the sepsis simulator. The first is its default.
 SWEEP: list[dict[str, Any]] = [
     {"stickiness": stickiness, "obs_noise": noise, "switch_cost": cost}
     for stickiness, noise, cost in product((0.0, 0.9), (0.0, 0.5), (0.0, 2.0))
@@ -24,6 +26,7 @@ GRID: dict[str, tuple[Any, ...]] = {
     "window": (1, 12, 24),
 }
 FOLDS = 5
+# The tasks of Table 1, and the paper's model of the clinicians on each.
 BEHAVIOUR = {"oxygen": "recurrent", "sepsis": "kmeans"}
 # Table 1's WIS means, for oxygen and for sepsis.
 PUBLISHED = {
@@ -45,7 +48,15 @@ PUBLISHED = {
 
 @dataclass(frozen=True)
 class Protocol:
-    """`training` overrides the neural agents' defaults. `trials` is the size of the search: 0 none, None all."""
+    """How much of the experiment to run.
+
+    Attributes:
+        name: Also names the default output folder.
+        seeds: Each agent is trained once with each.
+        training: Overrides the neural agents' defaults.
+        trials: The points of the grid to search: 0 for none, None for all.
+        n_patients: The size of the simulated cohorts, if not their default.
+    """
 
     name: str
     seeds: tuple[int, ...]

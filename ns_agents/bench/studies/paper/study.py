@@ -1,6 +1,6 @@
 """Running the experiment."""
 
-from dataclasses import dataclass
+from collections import defaultdict
 from itertools import product
 from typing import Any
 
@@ -9,91 +9,144 @@ import numpy as np
 from ns_agents.bench import results
 from ns_agents.bench.runs import plan
 from ns_agents.bench.runs.jobs import Job, Problem
-from ns_agents.bench.runs.records import Run
+from ns_agents.bench.runs.records import Failure, Fit, Run
 from ns_agents.bench.runs.runner import Runner
 from ns_agents.bench.runs.search import Settings, search
 from ns_agents.bench.studies.paper import protocol as paper
 from ns_envs.cohort import Cohort
+from ns_envs.files import PathLike
 from ns_envs.scaling import Scaler
-from ns_envs.task import Task
 from ns_envs.tasks.loading import load_task
+
+STRATIFYING_FEATURES = ("age", "gender", "re_admission")
 
 
 def paper_strata(cohort: Cohort) -> np.ndarray:
     """Groups for the folds: by outcome, and by each of age, gender and readmission that the cohort has."""
-    named = [name.lower() in ("age", "gender", "re_admission") for name in cohort.schema.features]
-    traits = np.column_stack([cohort.returns(), Scaler.fit(cohort.obs).fill(cohort.obs[cohort.first_rows])[:, named]])
-    return np.dot(traits > traits.mean(axis=0), 2 ** np.arange(traits.shape[1]))
+    stratifies = [name.lower() in STRATIFYING_FEATURES for name in cohort.schema.features]
+    on_admission = Scaler.fit(cohort.obs).fill(cohort.obs[cohort.first_rows])
+    traits = np.column_stack([cohort.returns(), on_admission[:, stratifies]])
+    above_mean = traits > traits.mean(axis=0)
+    return np.dot(above_mean, 2 ** np.arange(traits.shape[1]))  # each trait is one binary digit of the group
 
 
-def problems(protocol: paper.Protocol, oxygen_data: Any, sepsis_data: Any) -> dict[str, Problem]:
+def problems(
+    protocol: paper.Protocol, oxygen_data: PathLike | None, sepsis_data: PathLike | None
+) -> dict[str, Problem]:
     """The two tasks of Table 1, then the sweep's variations of simulated sepsis."""
-
-    def problem(task: Task) -> Problem:
-        return Problem(task, strata=paper_strata(task.train))
-
-    size = protocol.n_patients
-    found = {"oxygen": problem(load_task("oxygen", oxygen_data, n_patients=size))}
-    found["sepsis"] = problem(load_task("sepsis", sepsis_data, n_patients=size))
-    return found | {world_name(world): problem(load_task("sepsis", n_patients=size, **world)) for world in paper.SWEEP}
+    tasks = {
+        "oxygen": load_task("oxygen", oxygen_data, n_patients=protocol.n_patients),
+        "sepsis": load_task("sepsis", sepsis_data, n_patients=protocol.n_patients),
+    }
+    for world in paper.SWEEP:
+        tasks[world_name(world)] = load_task("sepsis", n_patients=protocol.n_patients, **world)
+    return {name: Problem(task, strata=paper_strata(task.train)) for name, task in tasks.items()}
 
 
 def world_name(world: dict[str, float]) -> str:
-    return "-".join(f"{key}-{value:g}" for key, value in world.items())
+    """The name of one of the sweep's problems."""
+    return "-".join(f"{setting}-{value:g}" for setting, value in world.items())
 
 
-@dataclass
 class Study:
-    protocol: paper.Protocol
-    problems: dict[str, Problem]
-    run_jobs: Runner
-    device: str | None
+    """The experiment under one protocol.
 
-    def base_settings(self, algo: str) -> Settings:
-        training = self.protocol.training if "max_updates" in plan.setting_names(algo) else {}
-        return plan.shared_settings(algo, False, self.device) | training
+    Args:
+        protocol: The seeds, the training budget and the size of the search.
+        problems: From `problems`.
+        run_jobs: A runner that holds those problems.
+        device: Where neural agents train, if not on their default.
+    """
 
-    def tuned_settings(self, task: str, algo: str) -> Settings:
-        """The point of Table 5's grid with the lowest mean validation loss. No test stay is read."""
-        base = self.base_settings(algo)
-        if self.protocol.trials == 0 or algo not in paper.PAPER_AGENTS:
-            return base
-        repeats = list(product(self.protocol.seeds, range(paper.FOLDS)))
-
-        def losses(trials: list[Settings]) -> list[float]:
-            jobs = [
-                Job.of(self.problems[task], algo, base | trial, seed, fold=(fold, paper.FOLDS))
-                for trial in trials
-                for seed, fold in repeats
-            ]
-            best = [min(epoch[2] for epoch in fits[0].history) if fits else np.inf for fits in self.run_jobs(jobs)]
-            return np.reshape(best, (len(trials), -1)).mean(axis=1).tolist()
-
-        space = {name: values for name, values in paper.GRID.items() if name in plan.setting_names(algo)}
-        return base | search(space, losses, self.protocol.trials)[0][1]
-
-    def jobs(self, name: str, algo: str, settings: Settings, **more: Any) -> list[tuple[str, Job]]:
-        return [(name, Job.of(self.problems[name], algo, settings, seed, **more)) for seed in self.protocol.seeds]
+    def __init__(
+        self, protocol: paper.Protocol, problems: dict[str, Problem], run_jobs: Runner, device: str | None
+    ) -> None:
+        self.protocol = protocol
+        self.problems = problems
+        self.run_jobs = run_jobs
+        self.device = device
+        # By the problem's name, as two problems can hold the same data. The jobs of searches are among them.
+        self._jobs_made: dict[str, list[Job]] = defaultdict(list)
 
     def run(self) -> dict[str, Run]:
         """A run for each problem."""
-        jobs: list[tuple[str, Job]] = []
-        chosen: dict[tuple[str, str], Settings] = {}
-        for task, algo in product(paper.BEHAVIOUR, paper.PAPER_AGENTS + paper.OTHER_AGENTS):
-            chosen[task, algo] = self.tuned_settings(task, algo)
+        algos = paper.PAPER_AGENTS + paper.OTHER_AGENTS
+        settings = {task: {algo: self.tuned_settings(task, algo) for algo in algos} for task in paper.BEHAVIOUR}
+        jobs = {task: self._table_one_jobs(task, settings[task]) for task in paper.BEHAVIOUR}
+        jobs |= {world_name(world): self._sweep_jobs(world, settings["sepsis"]) for world in paper.SWEEP}
+
+        # All jobs go to the workers together, so that none waits for a problem to end.
+        owners = [name for name in jobs for _ in jobs[name]]
+        finished = self.run_jobs([job for name in jobs for job in jobs[name]])
+        fits: dict[str, list[Fit]] = defaultdict(list)
+        for name, job_fits in zip(owners, finished, strict=True):
+            fits[name] += job_fits
+        asked = {"protocol": self.protocol.name}
+        return {
+            name: results.assemble(problem, fits[name], self.failures(name), asked)
+            for name, problem in self.problems.items()
+        }
+
+    def failures(self, name: str) -> list[Failure]:
+        """The fits that have failed on one problem."""
+        return self.run_jobs.failures_of(self._jobs_made[name])
+
+    def tuned_settings(self, task: str, algo: str) -> Settings:
+        """The point of Table 5's grid with the lowest mean validation loss. No test stay is read."""
+        base = self._base_settings(algo)
+        if self.protocol.trials == 0 or algo not in paper.PAPER_AGENTS:
+            return base
+
+        def mean_losses(trials: list[Settings]) -> list[float]:
+            jobs = [
+                self._job(task, algo, base | trial, seed, fold=(fold, paper.FOLDS))
+                for trial, seed, fold in product(trials, self.protocol.seeds, range(paper.FOLDS))
+            ]
+            losses = [_lowest_validation_loss(fits) for fits in self.run_jobs(jobs)]
+            return np.reshape(losses, (len(trials), -1)).mean(axis=1).tolist()
+
+        space = {name: values for name, values in paper.GRID.items() if name in plan.setting_names(algo)}
+        _, best = search(space, mean_losses, self.protocol.trials)[0]
+        return base | best
+
+    def _base_settings(self, algo: str) -> Settings:
+        settings = plan.shared_settings(algo, quick=False, device=self.device)
+        is_neural = "max_updates" in plan.setting_names(algo)
+        return settings | self.protocol.training if is_neural else settings
+
+    def _table_one_jobs(self, task: str, settings: dict[str, Settings]) -> list[Job]:
+        """Every agent. One with a nurse is also evaluated with each of the stand-ins for her."""
+        jobs = []
+        for algo in settings:
             nurses = paper.NURSES if "nurse" in plan.setting_names(algo) else {}
             variants = {f"{algo}, {label}": {"nurse": nurse} for label, nurse in nurses.items()}
-            jobs += self.jobs(task, algo, chosen[task, algo], variants=variants, paper_behaviour=paper.BEHAVIOUR[task])
-        for world in paper.SWEEP:
-            name, settings = world_name(world), chosen["sepsis", "ns_dqn"]
-            alone = {"ns_dqn, specialist alone": {"nurse": "absent"}}
-            jobs += self.jobs(name, "ns_dqn", settings, variants=alone)
-            jobs += self.jobs(name, "dqn", chosen["sepsis", "dqn"]) + self.jobs(name, "continue", {})[:1]
-            for label, change in paper.ABLATIONS.items() if world in paper.ABLATED_WORLDS else []:
-                jobs += self.jobs(name, "ns_dqn", settings | change, label=f"ns_dqn, {label}")
-        found = self.run_jobs([job for _, job in jobs])
-        runs = {}
-        for name, problem in self.problems.items():
-            fits = [fit for (owner, _), own in zip(jobs, found, strict=True) if owner == name for fit in own]
-            runs[name] = results.assemble(problem, fits, self.run_jobs.failures, {"protocol": self.protocol.name})
-        return runs
+            behaviour = paper.BEHAVIOUR[task]
+            jobs += self._each_seed(task, algo, settings[algo], variants=variants, paper_behaviour=behaviour)
+        return jobs
+
+    def _sweep_jobs(self, world: dict[str, float], settings: dict[str, Settings]) -> list[Job]:
+        """NurSpecialist against a single agent and against never switching, and in some worlds its ablations."""
+        name = world_name(world)
+        without_nurse = {"ns_dqn, specialist alone": {"nurse": "absent"}}
+        jobs = self._each_seed(name, "ns_dqn", settings["ns_dqn"], variants=without_nurse)
+        jobs += self._each_seed(name, "dqn", settings["dqn"])
+        jobs.append(self._job(name, "continue", {}, self.protocol.seeds[0]))  # it is the same with any seed
+        if world in paper.ABLATED_WORLDS:
+            for label, change in paper.ABLATIONS.items():
+                jobs += self._each_seed(name, "ns_dqn", settings["ns_dqn"] | change, label=f"ns_dqn, {label}")
+        return jobs
+
+    def _each_seed(self, name: str, algo: str, settings: Settings, **options: Any) -> list[Job]:
+        return [self._job(name, algo, settings, seed, **options) for seed in self.protocol.seeds]
+
+    def _job(self, name: str, algo: str, settings: Settings, seed: int, **options: Any) -> Job:
+        job = Job.of(self.problems[name], algo, settings, seed, **options)
+        self._jobs_made[name].append(job)
+        return job
+
+
+def _lowest_validation_loss(fits: list[Fit]) -> float:
+    """Infinite for a job that failed, so that the search avoids its settings."""
+    if not fits:
+        return np.inf
+    return min(epoch.validation_loss for epoch in fits[0].history)

@@ -7,42 +7,56 @@ from ns_agents.bench.runs.records import Run
 from ns_agents.bench.studies.paper import protocol as paper
 from ns_agents.bench.studies.paper.study import world_name
 
-
-def _by_agent(run: Run) -> pd.DataFrame:
-    rows = to_frame(run).astype({"true_value": float})
-    headline, wis = rows[rows.headline].groupby("algo"), rows[rows.estimator == "wis_paper"].groupby("algo").value
-    return pd.DataFrame(
-        {
-            "wis_paper": wis.mean(),
-            "wis_paper_spread": wis.std(),
-            **{column: headline[column].mean() for column in ("value", "low", "high", "switches")},
-            "verdict": headline.verdict.agg(lambda verdicts: " or ".join(sorted(set(verdicts)))),
-            "truth": headline.true_value.mean(),
-            "truth_spread": headline.true_value.std(),
-        }
-    ).rename_axis("policy")
+SWEEP_POLICIES = ["clinicians", "continue", "dqn", "ns_dqn", "ns_dqn, specialist alone"]
 
 
 def table_one(runs: dict[str, Run]) -> pd.DataFrame:
+    """The paper's Table 1: its published figures, beside our estimates and the truth."""
     tables = []
     for column, task in enumerate(paper.BEHAVIOUR):
-        table = _by_agent(runs[task]).reindex([*paper.PUBLISHED, *paper.OTHER_AGENTS])
-        table.insert(0, "paper", pd.Series({name: row[column] for name, row in paper.PUBLISHED.items()}))
+        published = pd.Series({policy: values[column] for policy, values in paper.PUBLISHED.items()})
+        table = _by_policy(runs[task]).reindex([*paper.PUBLISHED, *paper.OTHER_AGENTS])
+        table.insert(0, "paper", published)
         table = table.reset_index()
         table.insert(0, "data", f"{task} ({runs[task].data.origin})")
         tables.append(table)
     return pd.concat(tables, ignore_index=True)
 
 
-def _truths(runs: dict[str, Run], worlds: list[dict[str, float]], policies: list[str]) -> pd.DataFrame:
-    columns = ["truth", "truth_spread", "switches"]
-    tables = [_by_agent(runs[world_name(w)]).reindex(policies)[columns].reset_index().assign(**w) for w in worlds]
-    return pd.concat(tables, ignore_index=True)[[*worlds[0], "policy", *columns]]
-
-
 def ablations(runs: dict[str, Run]) -> pd.DataFrame:
-    return _truths(runs, paper.ABLATED_WORLDS, ["ns_dqn", *(f"ns_dqn, {label}" for label in paper.ABLATIONS)])
+    """The true value of NurSpecialist with each of its parts switched off."""
+    ablated = [f"ns_dqn, {label}" for label in paper.ABLATIONS]
+    return _true_values(runs, paper.ABLATED_WORLDS, ["ns_dqn", *ablated])
 
 
 def sweep(runs: dict[str, Run]) -> pd.DataFrame:
-    return _truths(runs, paper.SWEEP, ["clinicians", "continue", "dqn", "ns_dqn", "ns_dqn, specialist alone"])
+    """True values with and without a nurse, as stickiness, noise and the cost of a switch vary."""
+    return _true_values(runs, paper.SWEEP, SWEEP_POLICIES)
+
+
+def _true_values(runs: dict[str, Run], worlds: list[dict[str, float]], policies: list[str]) -> pd.DataFrame:
+    tables = []
+    for world in worlds:
+        table = _by_policy(runs[world_name(world)]).reindex(policies)
+        tables.append(table.reset_index().assign(**world))
+    columns = [*worlds[0], "policy", "truth", "truth_spread", "switches"]
+    return pd.concat(tables, ignore_index=True)[columns]
+
+
+def _by_policy(run: Run) -> pd.DataFrame:
+    """A row for each policy, over its seeds."""
+    rows = to_frame(run).astype({"true_value": float})
+    headline = rows[rows["headline"]].groupby("algo")
+    paper_wis = rows[rows["estimator"] == "wis_paper"].groupby("algo")["value"]
+    columns = {
+        "wis_paper": paper_wis.mean(),
+        "wis_paper_spread": paper_wis.std(),
+        "value": headline["value"].mean(),
+        "low": headline["low"].mean(),
+        "high": headline["high"].mean(),
+        "switches": headline["switches"].mean(),
+        "verdict": headline["verdict"].agg(lambda verdicts: " or ".join(sorted(set(verdicts)))),
+        "truth": headline["true_value"].mean(),
+        "truth_spread": headline["true_value"].std(),
+    }
+    return pd.DataFrame(columns).rename_axis("policy")
