@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from ns_envs.cohort import Cohort
 from ns_envs.dynamics.base import Simulator
-
-TEST_SHARE = 0.2
+from ns_envs.splits import TEST_SHARE
 
 
 @dataclass(frozen=True)

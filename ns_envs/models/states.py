@@ -142,6 +142,6 @@ def _number_cells(cell: tuple[np.ndarray, ...], shape: tuple[int, int, int]) -> 
     first_seen = np.take_along_axis(numbers, seen.argmax(axis=2, keepdims=True), axis=2)  # by group and step
     times = np.arange(shape[1], dtype=np.int16)
     never = np.int16(shape[1])
-    distance = np.where(seen.any(axis=2)[:, None, :], np.abs(times[:, None] - times), never)
+    distance = np.where(seen.max(axis=2)[:, None, :], np.abs(times[:, None] - times), never)
     fallback = np.take_along_axis(first_seen, distance.argmin(axis=2, keepdims=True), axis=1)
     return np.where(seen, numbers, fallback).astype(np.int32)

@@ -6,13 +6,9 @@ from typing import Any
 
 from ns_envs.files import PathLike
 from ns_envs.task import Task
-from ns_envs.tasks.oxygen_simulator import (
-    UNTREATED_HARM,
-    VENTILATOR_HARM,
-    FailureRule,
-    OxygenSimulator,
-    Parameters,
-)
+from ns_envs.tasks.oxygen_failure import FailureRule
+from ns_envs.tasks.oxygen_parameters import SHIPPED, Parameters
+from ns_envs.tasks.oxygen_simulator import UNTREATED_HARM, VENTILATOR_HARM, OxygenSimulator
 
 __all__ = ["FailureRule", "read", "simulator"]
 
@@ -20,7 +16,13 @@ N_PATIENTS = 6_000
 
 
 def read(data: Any, *, seed: int = 0, ventilated_only: bool = True) -> Task:
-    """The real stays in a folder of PhysioNet 2012 files. The published split needs no seed."""
+    """The real stays in a folder of PhysioNet 2012 files (Silva, Moody, Scott, Celi and Mark).
+
+    Args:
+        data: The folder.
+        seed: Not used: sets A and B always train, and set C tests.
+        ventilated_only: Whether to keep only the stays that were ever ventilated.
+    """
     from ns_envs.tasks.oxygen_cohort import real_task  # the simulator starts faster without pandas
 
     return real_task(data, ventilated_only)
@@ -31,11 +33,19 @@ def simulator(
     ventilator_harm: float = VENTILATOR_HARM,
     parameters: PathLike | None = None,
 ) -> OxygenSimulator:
-    """The harms are log-odds of death an hour. `parameters` is a file from `ns-bench calibrate`."""
-    source = ["the oxygen simulator"]
-    source += [f"untreated_harm {untreated_harm}"] if untreated_harm != UNTREATED_HARM else []
-    source += [f"ventilator_harm {ventilator_harm}"] if ventilator_harm != VENTILATOR_HARM else []
-    fitted = Parameters.load() if parameters is None else Parameters.load(parameters)
+    """A simulator whose course of illness is fitted to real stays, and whose effect of ventilation is assumed.
+
+    Args:
+        untreated_harm: Added to the log-odds of death by each hour in failure without ventilation.
+        ventilator_harm: Added by each hour of ventilation without failure.
+        parameters: A file from `ns-bench calibrate`. By default the one fitted to PhysioNet 2012.
+    """
+    fitted = Parameters.load(SHIPPED if parameters is None else parameters)
+    source = "the oxygen simulator"
+    if untreated_harm != UNTREATED_HARM:
+        source += f", untreated_harm {untreated_harm}"
+    if ventilator_harm != VENTILATOR_HARM:
+        source += f", ventilator_harm {ventilator_harm}"
     if parameters is not None:
-        source.append(f"parameters {zlib.crc32(Path(parameters).read_bytes()):08x}")
-    return OxygenSimulator(fitted, untreated_harm, ventilator_harm, ", ".join(source))
+        source += f", parameters {zlib.crc32(Path(parameters).read_bytes()):08x}"
+    return OxygenSimulator(fitted, untreated_harm, ventilator_harm, source)

@@ -1,68 +1,75 @@
 """The oxygen task on the real PhysioNet 2012 stays: sets A and B train, and set C tests."""
 
 import os
-from collections import Counter
 from typing import Any
 
 import numpy as np
 
 from ns_envs.cohort import Cohort, Schema
 from ns_envs.errors import InputError
-from ns_envs.readers.physionet.records import HOURS, MEASURES, ChallengeSet, read_sets
+from ns_envs.readers.physionet.readings import HOURS, MEASURES
+from ns_envs.readers.physionet.records import ChallengeSet, joined, read_sets
 from ns_envs.task import Task
-from ns_envs.tasks.oxygen_simulator import ACTIONS
+from ns_envs.tasks.oxygen_features import ACTIONS
 
 UNITS = ("Coronary care", "Cardiac surgery", "Medical ICU", "Surgical ICU")
 FEATURES = (*(name for name in MEASURES if name != "ICUType"), *UNITS, "Hour")
+# The constants of Eq. 19 in Luo, Watkinson and Zhu, NurSpecialist (2022).
+OUTCOME_REWARD = 100
 DAILY_DISCOUNT = 0.99
 
 
 def eq19_rewards(days: np.ndarray, died: np.ndarray) -> np.ndarray:
     """The reward on a stay's last step, from its days in hospital."""
-    return np.where(died, -100, 100) * DAILY_DISCOUNT ** (days - 2.0)
+    return np.where(died, -OUTCOME_REWARD, OUTCOME_REWARD) * DAILY_DISCOUNT ** (days - HOURS / 24)
 
 
 def real_task(folder: Any, ventilated_only: bool) -> Task:
+    """The task in a folder of PhysioNet 2012 files. Gaps before a first reading get the training mean."""
     if not isinstance(folder, str | os.PathLike):
         raise InputError(f"The oxygen data is a folder of PhysioNet 2012 files, not a {type(folder).__name__}.")
     if ventilated_only not in (True, False):
         raise InputError(f"ventilated_only must be True or False, not {ventilated_only!r}.")
     *training, testing = read_sets(folder, ventilated_only=ventilated_only)
-    total, count = np.zeros(len(MEASURES)), np.zeros(len(MEASURES))
-    for stays in training:
-        charted = stays.charted[:, :HOURS]
-        total += np.fmax(charted, 0).sum(axis=1).sum(axis=0, dtype=np.float64)  # no reading is negative
-        count += np.isfinite(charted).sum(axis=1, dtype=np.uint8).sum(axis=0)
-    mean = (total / np.maximum(count, 1)).astype(np.float32)
+    mean = _mean_readings(training)
     which = "ventilated stays" if ventilated_only else "stays"
     return Task(
         "oxygen",
-        _cohort(training, mean, f"the {which} of PhysioNet 2012, sets A and B"),
-        _cohort([testing], mean, f"the {which} of PhysioNet 2012, set C"),
+        _cohort(joined(training), mean, f"the {which} of PhysioNet 2012, sets A and B"),
+        _cohort(testing, mean, f"the {which} of PhysioNet 2012, set C"),
     )
 
 
-def _cohort(sets: list[ChallengeSet], mean: np.ndarray, source: str) -> Cohort:
-    ids, days, died, charted, ventilated = (
-        np.concatenate([getattr(stays, part) for stays in sets])
-        for part in ("ids", "days", "died", "charted", "ventilated")
-    )
-    column = MEASURES.index("ICUType")
-    unit = charted[..., column : column + 1] == np.arange(1, len(UNITS) + 1, dtype=np.float32)
+def _mean_readings(sets: list[ChallengeSet]) -> np.ndarray:
+    total = np.zeros(len(MEASURES))
+    count = np.zeros(len(MEASURES))
+    for stays in sets:
+        charted = stays.charted[:, :HOURS]
+        total += np.fmax(charted, 0).sum(axis=1).sum(axis=0, dtype=np.float64)  # no reading is negative
+        count += np.isfinite(charted).sum(axis=1, dtype=np.uint8).sum(axis=0)
+    return (total / np.maximum(count, 1)).astype(np.float32)
+
+
+def _cohort(stays: ChallengeSet, mean: np.ndarray, source: str) -> Cohort:
+    """The gaps in `stays.charted` are filled in place, which spares a copy of the largest array."""
+    n_stays = len(stays.ids)
+    charted = stays.charted
+    unit_column = MEASURES.index("ICUType")
+    unit_flags = charted[..., [unit_column]] == np.arange(1, len(UNITS) + 1, dtype=np.float32)
     np.copyto(charted, mean, where=np.isnan(charted))
-    hours = np.broadcast_to(np.arange(HOURS + 1, dtype=np.float32)[:, None], (len(ids), HOURS + 1, 1))
-    parts = (charted[..., :column], charted[..., column + 1 :], unit, hours)
-    rewards = np.zeros((len(ids), HOURS))
-    rewards[:, -1] = eq19_rewards(days, died)
+    hours = np.broadcast_to(np.arange(HOURS + 1, dtype=np.float32)[:, None], (n_stays, HOURS + 1, 1))
+    columns = (charted[..., :unit_column], charted[..., unit_column + 1 :], unit_flags, hours)
+    rewards = np.zeros((n_stays, HOURS))
+    rewards[:, -1] = eq19_rewards(stays.days, stays.died)
     return Cohort(
         schema=Schema(FEATURES, ACTIONS),
-        obs=np.concatenate([part[:, :HOURS] for part in parts], axis=2).reshape(-1, len(FEATURES)),
-        actions=ventilated.ravel(),
+        obs=np.concatenate([part[:, :HOURS] for part in columns], axis=2).reshape(-1, len(FEATURES)),
+        actions=stays.ventilated.ravel(),
         rewards=rewards.ravel(),
-        offsets=np.arange(len(ids) + 1) * HOURS,
-        patients=ids,
-        final_obs=np.concatenate([part[:, HOURS] for part in parts], axis=1),
-        remaining=(days[:, None] - np.arange(HOURS) / 24).ravel(),
+        offsets=np.arange(n_stays + 1) * HOURS,
+        patients=stays.ids,
+        final_obs=np.concatenate([part[:, HOURS] for part in columns], axis=1),
+        remaining=(stays.days[:, None] - np.arange(HOURS) / 24).ravel(),
         source=source,
-        notes=sum((Counter(stays.notes) for stays in sets), Counter()),
+        notes={reason: count for reason, count in stays.notes.items() if count},
     )

@@ -23,8 +23,11 @@ FEATURES = (
     "output_4hourly",
 )
 # fmt: on
-ACTIONS = tuple(f"fluid {fluid} vaso {vaso}" for fluid in range(5) for vaso in range(5))
+DOSE_LEVELS = range(5)
+ACTIONS = tuple(f"fluid {fluid} vaso {vaso}" for fluid in DOSE_LEVELS for vaso in DOSE_LEVELS)
 N_PATIENTS = 10_000
+HORIZON = 500  # as in the published environment
+OUTCOME_REWARD = 100
 DEATH, SURVIVAL = 713, 714
 N_STATES = 715  # the published tables end with one more state, which only follows these two
 
@@ -35,6 +38,7 @@ def _published_tables() -> dict[str, Any]:
     path = distribution("icu-sepsis").locate_file("icu_sepsis/envs/assets/dynamics.npz")
     with np.load(str(path)) as tables:
         rows = tables["tx_mat"][:N_STATES].reshape(N_STATES * len(ACTIONS), -1)[:, :N_STATES]
+        # Most actions share their state's average row, so only the distinct rows are kept.
         first, outcome_of = distinct_rows(rows.astype(np.float32))
         return {
             "observations": tables["state_cluster_centers"][:N_STATES].astype(np.float32),
@@ -46,14 +50,24 @@ def _published_tables() -> dict[str, Any]:
 
 
 def simulator(obs_noise: float = 0.0, stickiness: float = 0.0, switch_cost: float = 0.0) -> TabularSimulator:
-    """`obs_noise` is the standard deviation of Gaussian noise on every feature; the clinicians see none."""
+    """The ICU-Sepsis MDP (Choudhary, Gupta and Thomas, 2024), with +100 for survival and -100 for death.
+
+    Only 12.6% of its state-action pairs are estimated from data. The others do what their state does on average.
+
+    Args:
+        obs_noise: The standard deviation of Gaussian noise on every feature. The clinicians see none.
+        stickiness: The chance that the clinicians repeat their last action.
+        switch_cost: Taken off the reward at each change of treatment.
+    """
     payoff = np.zeros(N_STATES)
-    payoff[[DEATH, SURVIVAL]] = -100, 100
-    variation = {"obs_noise": obs_noise, "stickiness": stickiness, "switch_cost": switch_cost}
+    payoff[DEATH] = -OUTCOME_REWARD
+    payoff[SURVIVAL] = OUTCOME_REWARD
+    settings = {"obs_noise": obs_noise, "stickiness": stickiness, "switch_cost": switch_cost}
+    changes = [f"{name} {value}" for name, value in settings.items() if value]
     return TabularSimulator(
         schema=Schema(FEATURES, ACTIONS),
-        source=", ".join(["the ICU-Sepsis MDP", *(f"{k} {v}" for k, v in variation.items() if v)]),
-        horizon=500,
+        source=", ".join(["the ICU-Sepsis MDP", *changes]),
+        horizon=HORIZON,
         payoff=payoff,
         terminal=payoff != 0,
         masks=np.ones((N_STATES, len(ACTIONS)), bool),
@@ -65,7 +79,15 @@ def simulator(obs_noise: float = 0.0, stickiness: float = 0.0, switch_cost: floa
 
 
 def read(data: Any, *, seed: int, scheme: int = 25, **settings: Any) -> Task:
-    """The AI Clinician's table or Microsoft's, with 25 actions or 4; or any table that `read_task` reads."""
+    """Sepsis stays from a table.
+
+    Args:
+        data: The AI Clinician's table, whose endpoint is death within 90 days; Microsoft's, whose endpoint is death
+            within 48 hours of leaving the ICU; or any table that `read_task` reads.
+        seed: Decides which patients are held out.
+        scheme: For the first two: 25 actions (fluid and vasopressor levels) or 4 (ventilation and vasopressor).
+        **settings: Those of `read_task`.
+    """
     from ns_envs.readers import ai_clinician
     from ns_envs.readers.table import formats, layout
     from ns_envs.readers.table import reading as tables

@@ -19,7 +19,8 @@ from ns_envs.errors import InputError, unknown
 from ns_envs.task import Task
 
 N_PATIENTS = 6_000
-PROFILES = tuple("-".join(parts) for parts in product("MF", "DO", "LMH"))
+GENDERS, LOCATIONS, CULTURES = "MF", "DO", "LMH"  # male, female; downtown, outskirts; low, medium, high
+PROFILES = tuple("-".join(parts) for parts in product(GENDERS, LOCATIONS, CULTURES))
 ACTIONS = ("MED", "PSY", "TM", "PSY+MED")
 STAGES = (
     "start",
@@ -30,23 +31,32 @@ STAGES = (
     "success",
     "failure",
 )
-START, SUCCESS, FAILURE = 0, 5, 6
+START, PSY_RESPONDER, PSY_NON_RESPONDER, MED_RESPONDER, MED_NON_RESPONDER, SUCCESS, FAILURE = range(len(STAGES))
+N_STATES = len(PROFILES) * len(STAGES)
 FEATURES = (*STAGES, "female", "outskirts", "culture low", "culture medium", "culture high")
 # (stage, action): the column that holds the chance of the good outcome, the good stage and the bad one.
 BRANCHES = {
-    (START, "PSY"): ("PSY", 1, 2),
-    (START, "MED"): ("MED", 3, 4),
-    (1, "TM"): ("PSY>TM", SUCCESS, FAILURE),
-    (2, "MED"): ("PSY>MED", SUCCESS, FAILURE),
-    (2, "PSY+MED"): ("PSY>PSY+MED", SUCCESS, FAILURE),
-    (3, "TM"): ("MED>TM", SUCCESS, FAILURE),
-    (4, "PSY"): ("MED>PSY", SUCCESS, FAILURE),
-    (4, "PSY+MED"): ("MED>PSY+MED", SUCCESS, FAILURE),
+    (START, "PSY"): ("PSY", PSY_RESPONDER, PSY_NON_RESPONDER),
+    (START, "MED"): ("MED", MED_RESPONDER, MED_NON_RESPONDER),
+    (PSY_RESPONDER, "TM"): ("PSY>TM", SUCCESS, FAILURE),
+    (PSY_NON_RESPONDER, "MED"): ("PSY>MED", SUCCESS, FAILURE),
+    (PSY_NON_RESPONDER, "PSY+MED"): ("PSY>PSY+MED", SUCCESS, FAILURE),
+    (MED_RESPONDER, "TM"): ("MED>TM", SUCCESS, FAILURE),
+    (MED_NON_RESPONDER, "PSY"): ("MED>PSY", SUCCESS, FAILURE),
+    (MED_NON_RESPONDER, "PSY+MED"): ("MED>PSY+MED", SUCCESS, FAILURE),
 }
-EXPERT_SLIPS = 0.1
+EXPERT_EXPLORATION = 0.1  # the share of its steps that the expert randomises, so that every regime is logged
 
 
 def default_probabilities() -> pd.DataFrame:
+    """The simulator's transition probabilities, as a new table to edit and pass as `probabilities`.
+
+    They are this project's assumption: the paper that gives the trial's design prints none.
+
+    Returns:
+        A row for each `profile`. Column `MED` is the chance of responding to MED, and `MED>PSY` the chance of
+        success when PSY follows it. The other columns are named alike.
+    """
     return pd.read_csv(Path(__file__).with_name("smart_probabilities.csv"))
 
 
@@ -56,36 +66,54 @@ def _checked(probabilities: pd.DataFrame) -> pd.DataFrame:
         raise InputError("The SMART probabilities need a 'profile' column that names each profile once.")
     table = probabilities.set_index("profile").reindex(index=PROFILES, columns=columns)
     table = table.apply(pd.to_numeric, errors="coerce")
-    for row, column in np.argwhere(~((table >= 0) & (table <= 1)).to_numpy()):
+    valid = ((table >= 0) & (table <= 1)).to_numpy()
+    if not valid.all():
+        row, column = np.argwhere(~valid)[0]
         raise InputError(f"SMART profile {PROFILES[row]} needs a probability in column {columns[column]!r}.")
     return table
 
 
-def simulator(probabilities: Any = None, logging: str = "trial", profile: str | None = None) -> TabularSimulator:
-    """`probabilities` replaces our table, and `profile` enrols only that profile.
+def _outcomes(table: pd.DataFrame) -> np.ndarray:
+    """`[states, actions, next states]`. An action that the design does not allow has no outcome."""
+    starts = len(STAGES) * np.arange(len(PROFILES))
+    outcomes = np.zeros((N_STATES, len(ACTIONS), N_STATES))
+    for (stage, action), (column, good, bad) in BRANCHES.items():
+        outcomes[starts + stage, ACTIONS.index(action), starts + good] = table[column]
+        outcomes[starts + stage, ACTIONS.index(action), starts + bad] = 1 - table[column]
+    return outcomes
 
-    `logging="trial"` randomises evenly. `"expert"` follows the best regime, but randomises one step in ten.
+
+def _observations(profile_of: np.ndarray, stage_of: np.ndarray) -> np.ndarray:
+    female, outskirts, culture = np.unravel_index(profile_of, (len(GENDERS), len(LOCATIONS), len(CULTURES)))
+    columns = [np.eye(len(STAGES))[stage_of], female, outskirts, np.eye(len(CULTURES))[culture]]
+    return np.column_stack(columns).astype(np.float32)
+
+
+def simulator(probabilities: Any = None, logging: str = "trial", profile: str | None = None) -> TabularSimulator:
+    """The trial of Shah, De Pietro, Paragliola and Coronato (2023), with 1 for success and 0 for failure.
+
+    Args:
+        probabilities: A table shaped like `default_probabilities()`, which it replaces.
+        logging: `"trial"` randomises evenly. `"expert"` follows the best regime, but randomises one step in ten.
+        profile: Enrols only this profile, such as `"M-O-L"`.
     """
     if logging not in ("trial", "expert"):
         raise unknown("logging policy", logging, ("trial", "expert"))
     if profile is not None and profile not in PROFILES:
         raise unknown("profile", profile, PROFILES)
     table = _checked(default_probabilities() if probabilities is None else probabilities)
-    profile_of, stage_of = np.divmod(np.arange(len(PROFILES) * len(STAGES)), len(STAGES))
-    starts = np.flatnonzero(stage_of == START)
-    outcomes = np.zeros((len(stage_of), len(ACTIONS), len(stage_of)))
-    for (stage, action), (column, good, bad) in BRANCHES.items():
-        outcomes[starts + stage, ACTIONS.index(action), starts + good] = table[column]
-        outcomes[starts + stage, ACTIONS.index(action), starts + bad] = 1 - table[column]
-    terminal = stage_of >= SUCCESS
+    outcomes = _outcomes(table)
+    profile_of, stage_of = np.divmod(np.arange(N_STATES), len(STAGES))
+    terminal = np.isin(stage_of, (SUCCESS, FAILURE))
     masks = outcomes.any(axis=2) | terminal[:, None]
-    enrolled = (stage_of == START) & (True if profile is None else profile_of == PROFILES.index(profile))
-    traits = [np.eye(len(STAGES))[stage_of], profile_of // 6, profile_of // 3 % 2, np.eye(3)[profile_of % 3]]
+    enrolled = stage_of == START
+    if profile is not None:
+        enrolled &= profile_of == PROFILES.index(profile)
     trial = TabularSimulator(
         schema=Schema(FEATURES, ACTIONS),
         source=f"the SMART simulator ({logging} logs)",
         horizon=2,
-        observations=np.column_stack(traits).astype(np.float32),
+        observations=_observations(profile_of, stage_of),
         outcomes=sparse.csr_array(outcomes.reshape(masks.size, -1)),
         outcome_of=np.arange(masks.size).reshape(masks.shape),
         payoff=(stage_of == SUCCESS).astype(float),
@@ -96,7 +124,7 @@ def simulator(probabilities: Any = None, logging: str = "trial", profile: str | 
     )
     if logging == "expert":
         best = trial.mdp.optimal_policy()
-        trial.logging_policy = (1 - EXPERT_SLIPS) * best + EXPERT_SLIPS * trial.logging_policy
+        trial.logging_policy = (1 - EXPERT_EXPLORATION) * best + EXPERT_EXPLORATION * trial.logging_policy
     return trial
 
 
@@ -106,7 +134,13 @@ def first_states(trial: TabularSimulator, n_patients: int, rng: np.random.Genera
 
 
 def read(data: Any, *, seed: int, **settings: Any) -> Task:
-    """A trial of the user's own: a stored cohort, a tidy table, or with `stages` a wide one."""
+    """A trial of the user's own.
+
+    Args:
+        data: A stored cohort, a tidy table, or with `stages` a table with one row for each patient.
+        seed: Decides which patients are held out.
+        **settings: Those of `read_task`.
+    """
     from ns_envs.readers.table.reading import read_task  # simulating needs no reader
 
     return read_task(data, name="smart", seed=seed, **settings)

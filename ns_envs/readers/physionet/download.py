@@ -20,6 +20,7 @@ CREDIT = "PhysioNet/CinC Challenge 2012, by Silva, Moody, Scott, Celi and Mark. 
 
 
 def default_folder() -> Path:
+    """Where the files go in the user's cache."""
     return Path(pooch.os_cache("nurspecialist")) / "physionet2012"
 
 

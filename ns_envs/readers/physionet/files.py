@@ -11,7 +11,9 @@ from pathlib import Path
 from ns_envs.errors import InputError
 
 # A published set has 4,000 stays and 28 MB.
-MAX_SET_STAYS, MAX_SET_BYTES = 40_000, 300_000_000
+MAX_SET_STAYS = 40_000
+MAX_SET_BYTES = 300_000_000
+HEAD_BYTES = 1000  # a stay's RecordID row lies within these
 STAY_FILE = re.compile(r"(?:^|[/\\])(\d{1,15})\.txt$", re.IGNORECASE)
 HOW_TO_GET = "`ns-bench download oxygen` fetches the PhysioNet 2012 files."
 
@@ -42,15 +44,19 @@ def stay_files(path: Path) -> dict[int, bytes]:
     total = 0
     try:
         for name, size, read in _members(path):
-            if (total := total + size) > MAX_SET_BYTES or len(contents) >= MAX_SET_STAYS:
+            total += size
+            if total > MAX_SET_BYTES or len(contents) >= MAX_SET_STAYS:
                 limit = f"{MAX_SET_STAYS:,} stays or {MAX_SET_BYTES // 10**6} MB"
                 raise InputError(f"{path} is past the limit of {limit}, ten times a published set.")
-            if match := STAY_FILE.search(name):
-                content = read()
-                if b"recordid" not in content[:1000].lower():
-                    raise InputError(f"{path}: {name} is empty or damaged; no RecordID row leads it.")
-                if contents.setdefault(int(match[1]), content) != content:
-                    raise InputError(f"{path} holds two different files for stay {match[1]}.")
+            match = STAY_FILE.search(name)
+            if not match:
+                continue
+            record = int(match[1])
+            content = read()
+            if b"recordid" not in content[:HEAD_BYTES].lower():
+                raise InputError(f"{path}: {name} is empty or damaged; no RecordID row leads it.")
+            if contents.setdefault(record, content) != content:
+                raise InputError(f"{path} holds two different files for stay {match[1]}.")
     except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, OSError, RuntimeError) as error:
         raise InputError(f"{path} is damaged or unreadable ({error}). {HOW_TO_GET}") from error
     return contents

@@ -12,7 +12,9 @@ from ns_envs import InputError, draw_cohort, load_simulator, load_task, true_val
 from ns_envs.readers.physionet.records import read_sets
 from ns_envs.tasks.oxygen import FailureRule
 from ns_envs.tasks.oxygen_calibration import fit
-from ns_envs.tasks.oxygen_simulator import FEATURES, INJURY, SCORE, SHIPPED, Parameters
+from ns_envs.tasks.oxygen_features import FEATURES
+from ns_envs.tasks.oxygen_parameters import SHIPPED, Parameters
+from ns_envs.tasks.oxygen_simulator import INJURY, SCORE
 
 NEVER, ALWAYS = FailureRule(threshold=np.inf), FailureRule(threshold=-np.inf)
 
