@@ -13,13 +13,17 @@ import numpy as np
 from pydantic import ValidationError
 
 from ns_agents import registry
-from ns_agents.protocol import Agent, Policy
+from ns_agents.descriptions import describe
+from ns_agents.protocol import Agent, Policy, can_restore, is_storable
 from ns_envs.cohort import Cohort, Schema
 from ns_envs.errors import InputError, check_keywords
 from ns_envs.files import PathLike, atomic_write
 
 FORMAT_VERSION = 1
-MAX_STORED_BYTES = 4 << 30
+MAX_STORED_GIB = 4  # far above any policy of ours; a small archive could otherwise unpack to fill the memory
+POLICY_PREFIX = "policy."  # keeps the names of a policy's own arrays apart from the file's others
+# What zipfile, NumPy, json and torch raise when a file is not what they expect.
+SIGNS_OF_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, RuntimeError)
 
 
 def _digests(patients: np.ndarray, salt: str) -> np.ndarray:
@@ -30,7 +34,16 @@ def _digests(patients: np.ndarray, salt: str) -> np.ndarray:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class FittedPolicy:
-    """A policy with its provenance. Any other attribute is the wrapped policy's."""
+    """A policy with its provenance, as `fit` and `load` return it. Any other attribute is the wrapped policy's.
+
+    Attributes:
+        policy: What the agent's own `fit` returned.
+        algo: The agent's name.
+        settings: The agent's settings, defaults included.
+        schema: The features and actions of the training cohort.
+        salt: The random text that is hashed with each patient id.
+        trained_on: Salted hashes of the ids of the training and validation patients.
+    """
 
     policy: Policy
     algo: str
@@ -48,18 +61,34 @@ class FittedPolicy:
     def step(
         self, obs: np.ndarray, prev_action: np.ndarray, allowed: np.ndarray, state: Any = None
     ) -> tuple[np.ndarray, Any]:
+        """Decide one time step for a batch of patients.
+
+        Args:
+            obs: `[batch, features]`, in the task's own units. NaN is missing.
+            prev_action: `[batch]`. It is -1 at a stay's first step.
+            allowed: `[batch, actions]`, true for the actions that may be taken.
+            state: None at a stay's first step, and then what the step before returned.
+
+        Returns:
+            The action probabilities `[batch, actions]`, and the state to pass to the next step.
+        """
         obs = np.asarray(obs)
         if obs.shape[1:] != (len(self.schema.features),):
             raise InputError(f"obs has shape {obs.shape}, not (batch, {len(self.schema.features)}).")
         return self.policy.step(obs, np.asarray(prev_action), np.asarray(allowed, bool), state)
 
     def training_patients_in(self, cohort: Cohort) -> np.ndarray:
+        """The ids of the patients in `cohort` on whom this policy was trained or validated."""
         patients = np.unique(cohort.patients)
         return patients[np.isin(_digests(patients, self.salt), self.trained_on)]
 
     def save(self, path: PathLike) -> None:
-        """Write one `.npz` archive of plain arrays with a JSON header."""
-        if not hasattr(self.policy, "arrays"):
+        """Write one `.npz` archive of plain arrays with a JSON header, for `ns_agents.load`.
+
+        Args:
+            path: The file to write. One that exists is replaced only when the new one is complete.
+        """
+        if not is_storable(self.policy):
             raise InputError(f"To be stored, the policy of {self.algo!r} needs arrays() and its agent restore().")
         header = {
             "format": "ns-policy",
@@ -70,80 +99,141 @@ class FittedPolicy:
             "salt": self.salt,
         }
         text = json.dumps(header, default=lambda value: value.tolist())
-        arrays = {f"policy.{name}": array for name, array in self.policy.arrays().items()}
+        arrays = {POLICY_PREFIX + name: array for name, array in self.policy.arrays().items()}
         with atomic_write(path) as file:
             np.savez(file, allow_pickle=False, header=text, trained_on=self.trained_on, **arrays)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class NamedAgent:
-    """What `make` returns. Any other attribute is the wrapped agent's."""
+    """What `make` returns. Any other attribute is the wrapped agent's, and `help` describes that agent.
+
+    Attributes:
+        agent: The wrapped agent.
+        name: The name that it was made by.
+        given: The settings that were passed to `make`.
+    """
 
     agent: Agent
     name: str
     given: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        # `help` prefers an instance's own docstring to that of its class.
+        object.__setattr__(self, "__doc__", describe(type(self.agent), self.settings))
+
+    def __repr__(self) -> str:
+        settings = "".join(f", {name}={value!r}" for name, value in self.given.items())
+        return f"make({self.name!r}{settings})"
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "agent"), name)
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Defaults included, so that a stored policy outlives a change of them."""
+        """The agent's settings. Defaults are included, so that a stored policy outlives a change of them."""
         if not dataclasses.is_dataclass(self.agent):
             return self.given
-        return {field.name: getattr(self.agent, field.name) for field in dataclasses.fields(self.agent) if field.init}
+        names = [field.name for field in dataclasses.fields(self.agent) if field.init]
+        return {name: getattr(self.agent, name) for name in names}
 
     def fit(self, cohort: Cohort, *, seed: int = 0, **more: Any) -> FittedPolicy:
-        """`more` goes to the agent. Most neural agents take `validation`, a cohort to stop early on."""
+        """Learn a policy from logged stays.
+
+        Args:
+            cohort: The training stays, such as `task.train`.
+            seed: The same seed gives the same policy.
+            **more: Passed to the agent. Most neural agents take `validation`, a cohort to stop early on.
+
+        Returns:
+            A policy that can be evaluated, run and saved.
+        """
         if not isinstance(cohort, Cohort):
             raise InputError(f"fit takes a Cohort, such as task.train, not a {type(cohort).__name__}.")
-        policy, salt = self.agent.fit(cohort, seed=seed, **more), secrets.token_hex(8)
+        policy = self.agent.fit(cohort, seed=seed, **more)
         if not hasattr(policy, "step"):
             raise InputError(f"fit of {self.name!r} returned {policy!r}, which has no step method.")
-        seen = [cohort, *(value for value in more.values() if isinstance(value, Cohort))]
-        trained_on = np.unique(_digests(np.concatenate([stays.patients for stays in seen]), salt))
+        other_cohorts = [value for value in more.values() if isinstance(value, Cohort)]
+        patients = np.concatenate([seen.patients for seen in (cohort, *other_cohorts)])
+        salt = secrets.token_hex(8)
+        trained_on = np.unique(_digests(patients, salt))
         return FittedPolicy(policy, self.name, self.settings, cohort.schema, salt, trained_on)
 
 
 def build(name: str, target: registry.Target, settings: dict[str, Any]) -> NamedAgent:
+    """`make`, for a target that has been looked up already. A worker process may not know the name."""
     factory = registry.resolve(target)
     check_keywords(f"{name} setting", factory, settings)
     try:
-        return NamedAgent(factory(**settings), name, settings)
+        agent = factory(**settings)
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"{name}.{first['loc'][0]} cannot be {first['input']!r}. {first['msg']}.") from None
+    return NamedAgent(agent, name, settings)
 
 
 def make(name: str, /, **settings: Any) -> NamedAgent:
-    """An agent by its registered name, or by `"path/to/file.py:Class"`."""
+    """Make an agent. `help(make(name))` describes it and each of its settings.
+
+    Args:
+        name: One of `agent_names()`, or `"module:Class"`, or `"path/to/file.py:Class"`.
+        **settings: The settings that should differ from the agent's defaults.
+
+    Returns:
+        The agent. Its `fit(cohort, seed=0)` gives a `FittedPolicy`.
+
+    Raises:
+        InputError: The name or a setting is unknown, or a value is out of range.
+    """
     return build(name, registry.find(name), settings)
 
 
 def load(path: PathLike, *, agent: str | None = None, device: str = "cpu") -> FittedPolicy:
     """Open a stored policy. The file can only name an agent that is already registered, never code to run.
 
-    For a policy that was trained as `"file.py:Class"`, pass that as `agent`.
+    Args:
+        path: A file written by `FittedPolicy.save`.
+        agent: For a policy that was trained as `"file.py:Class"`, that name.
+        device: Where a neural policy is to run, such as `"cuda"`.
+
+    Raises:
+        InputError: The file is missing, damaged or from a newer version, or its agent is not registered.
     """
     try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_STORED_BYTES:
-                raise ValueError("it unpacks to more than 4 GiB")
-        with np.load(path, allow_pickle=False) as stored:
-            arrays = dict(stored)
-        header = json.loads(str(arrays["header"]))
-        if header["version"] > FORMAT_VERSION:
-            raise InputError(f"{path} has policy format {header['version']}, from a newer version. Upgrade to open it.")
-        algo, settings = agent or header["algo"], header["settings"]
-        if not agent and algo not in registry.targets():
-            raise InputError(f"{path} needs the agent {algo!r}. Install or register it, or name it in load(agent=...).")
-        schema = Schema(**header["schema"])
-        maker = make(algo, **(settings | {"device": device} if "device" in settings else settings))
-        own = {name.removeprefix("policy."): array for name, array in arrays.items() if name.startswith("policy.")}
-        return FittedPolicy(maker.restore(schema, own), algo, settings, schema, header["salt"], arrays["trained_on"])
+        return _restore(path, agent, device)
     except InputError:
         raise
     except FileNotFoundError:
         raise InputError(f"The policy file {path} does not exist.") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, RuntimeError) as error:
+    except SIGNS_OF_DAMAGE as error:
         raise InputError(f"{path} is damaged, or is not a stored policy: {error}") from error
+
+
+def _restore(path: PathLike, agent: str | None, device: str) -> FittedPolicy:
+    arrays = _read_arrays(path)
+    header = json.loads(str(arrays["header"]))
+    if header["version"] > FORMAT_VERSION:
+        raise InputError(f"{path} has policy format {header['version']}, from a newer version. Upgrade to open it.")
+
+    algo = agent or header["algo"]
+    if not agent and algo not in registry.targets():
+        raise InputError(f"{path} needs the agent {algo!r}. Install or register it, or name it in load(agent=...).")
+    settings = header["settings"]
+    placement = {"device": device} if "device" in settings else {}
+    restorer = make(algo, **(settings | placement))
+    if not can_restore(restorer):
+        raise InputError(f"To open {path}, the agent {algo!r} needs restore().")
+
+    schema = Schema(**header["schema"])
+    learned = {name.removeprefix(POLICY_PREFIX): arrays[name] for name in arrays if name.startswith(POLICY_PREFIX)}
+    policy = restorer.restore(schema, learned)
+    return FittedPolicy(policy, algo, settings, schema, header["salt"], arrays["trained_on"])
+
+
+def _read_arrays(path: PathLike) -> dict[str, np.ndarray]:
+    with zipfile.ZipFile(path) as archive:
+        unpacked_bytes = sum(member.file_size for member in archive.infolist())
+    if unpacked_bytes > MAX_STORED_GIB * 2**30:
+        raise ValueError(f"it unpacks to more than {MAX_STORED_GIB} GiB")
+    with np.load(path, allow_pickle=False) as stored:
+        return dict(stored)

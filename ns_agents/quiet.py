@@ -12,12 +12,16 @@ import torch
 
 @contextmanager
 def silenced() -> Iterator[None]:
+    """Drop whatever is printed for a while."""
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
         yield
 
 
 def import_d3rlpy() -> Any:
-    """Its import prints the legacy `gym` banner, draws random numbers and, on a GPU, lowers torch's precision."""
+    """The d3rlpy module, without the side effects of importing it.
+
+    That prints the legacy `gym` banner, draws random numbers and, on a GPU, lowers torch's precision.
+    """
     precision = torch.get_float32_matmul_precision()
     with silenced(), seeded(0):
         import d3rlpy
@@ -28,7 +32,8 @@ def import_d3rlpy() -> Any:
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed the global generators for a while, then put them back as they were."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()  # noqa: NPY002
     try:
         with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
             random.seed(seed)

@@ -1,4 +1,7 @@
-"""Agent names, and the code behind them, loaded on use."""
+"""Agent names, and the code behind them, loaded on use.
+
+`ns-bench list` imports this module, so `ns_envs`, which brings Gymnasium and NumPy, is imported only where needed.
+"""
 
 import hashlib
 import importlib.util
@@ -8,87 +11,14 @@ from collections.abc import Callable
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 Target = str | Callable[..., Any]
 
 ENTRY_POINT_GROUP = "ns_agents.algos"
-LOGGED_POLICY = "clinicians"
-_targets: dict[str, Target] = {}
-
-
-def register(name: str, target: Target) -> None:
-    """Name an agent. `target` is its class, `"module:Class"` or `"path/to/file.py:Class"`."""
-    if name == LOGGED_POLICY or _targets.get(name, target) != target:
-        raise ValueError(f"The agent name {name!r} is taken.")
-    _targets[name] = target
-
-
-@cache
-def _installed() -> dict[str, str]:
-    return {point.name: point.value for point in entry_points(group=ENTRY_POINT_GROUP)}
-
-
-def agent_names() -> list[str]:
-    """Every registered and installed agent. No agent's code is loaded."""
-    return list(targets())
-
-
-def targets() -> dict[str, Target]:
-    """An installed plugin cannot take over a registered name."""
-    return _targets | {name: target for name, target in _installed().items() if name not in _targets}
-
-
-def find(name: str) -> Target:
-    """The target behind a name. A `"module:Class"` or `"file.py:Class"` stands for itself."""
-    from ns_envs.errors import InputError, unknown
-
-    if name in targets():
-        return targets()[name]
-    if name.endswith(".py"):
-        raise InputError(f"Name the agent's class too, as in {name}:MyAgent.")
-    if ":" not in name:
-        raise unknown("agent", name, targets())
-    return name
-
-
-def resolve(target: Target) -> Callable[..., Any]:
-    """Import the class behind a target."""
-    from ns_envs.errors import InputError, unknown
-
-    if not isinstance(target, str):
-        return target
-    location, _, attribute = target.rpartition(":")
-    if not location.endswith(".py"):
-        return pkgutil.resolve_name(target)
-    path = Path(location).expanduser().resolve()
-    if not path.is_file():
-        if path.parent.is_dir():
-            raise unknown(
-                "agent file",
-                location,
-                (str(Path(location).with_name(p.name)) for p in path.parent.glob("*.py")),
-            )
-        raise InputError(f"The agent file {location} does not exist.")
-    members = vars(_import_file(path, hashlib.sha256(path.read_bytes()).hexdigest()))
-    if attribute not in members:
-        raise unknown(f"class in {location}", attribute, (k for k, v in members.items() if hasattr(v, "fit")))
-    return members[attribute]
-
-
-@cache
-def _import_file(path: Path, digest: str) -> Any:
-    import cloudpickle
-
-    spec = importlib.util.spec_from_file_location(f"ns_agent_file_{digest[:16]}", path)
-    assert spec and spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    cloudpickle.register_pickle_by_value(module)  # our workers cannot import it by name
-    return module
-
-
-for _name, _target in {
+LOGGED_POLICY = "clinicians"  # the label of the logged care in results, so no agent may have it
+BUILT_IN = {
     "ns_dqn": "nurspecialist.agent:NurSpecialistDQN",
     "ns_ddqn": "nurspecialist.agent:NurSpecialistDoubleDQN",
     "ns_safe": "nurspecialist.safe:SafeNurSpecialist",
@@ -111,5 +41,91 @@ for _name, _target in {
     "random": "baselines:Random",
     "zero": "baselines:Zero",
     "continue": "baselines:Continue",
-}.items():
-    register(_name, f"ns_agents.algos.{_target}")
+}
+_targets: dict[str, Target] = {name: f"ns_agents.algos.{target}" for name, target in BUILT_IN.items()}
+
+
+def register(name: str, target: Target) -> None:
+    """Give an agent a name, for `make`, `load` and `ns-bench`.
+
+    Args:
+        name: A name that no other agent has.
+        target: The agent's class, `"module:Class"` or `"path/to/file.py:Class"`. Text is imported on first use.
+
+    Raises:
+        ValueError: The name is taken.
+    """
+    names_another = name in _targets and _targets[name] != target
+    if names_another or name == LOGGED_POLICY:
+        raise ValueError(f"The agent name {name!r} is taken.")
+    _targets[name] = target
+
+
+@cache
+def _installed() -> dict[str, str]:
+    return {point.name: point.value for point in entry_points(group=ENTRY_POINT_GROUP)}
+
+
+def agent_names() -> list[str]:
+    """The name of every built-in, registered and installed agent. No agent's code is loaded."""
+    return list(targets())
+
+
+def targets() -> dict[str, Target]:
+    """The target of every name. An installed plugin cannot take over a registered name."""
+    plugins = {name: target for name, target in _installed().items() if name not in _targets}
+    return _targets | plugins
+
+
+def find(name: str) -> Target:
+    """The target behind a name. A `"module:Class"` or `"file.py:Class"` stands for itself."""
+    from ns_envs.errors import InputError, unknown
+
+    if name in targets():
+        return targets()[name]
+    if name.endswith(".py"):
+        raise InputError(f"Name the agent's class too, as in {name}:MyAgent.")
+    if ":" not in name:
+        raise unknown("agent", name, targets())
+    return name
+
+
+def resolve(target: Target) -> Callable[..., Any]:
+    """Import the class behind a target."""
+    if not isinstance(target, str):
+        return target
+    location, _, class_name = target.rpartition(":")
+    if location.endswith(".py"):
+        return _class_in_file(location, class_name)
+    return pkgutil.resolve_name(target)
+
+
+def _class_in_file(location: str, class_name: str) -> Callable[..., Any]:
+    from ns_envs.errors import InputError, unknown
+
+    path = Path(location).expanduser().resolve()
+    if not path.parent.is_dir():
+        raise InputError(f"The agent file {location} does not exist.")
+    if not path.is_file():
+        neighbours = [str(Path(location).with_name(file.name)) for file in path.parent.glob("*.py")]
+        raise unknown("agent file", location, neighbours)
+    digest = hashlib.sha256(path.read_bytes()).hexdigest()
+    members = vars(_import_file(path, digest))
+    if class_name not in members:
+        agents = [name for name, member in members.items() if hasattr(member, "fit")]
+        raise unknown(f"class in {location}", class_name, agents)
+    return members[class_name]
+
+
+@cache
+def _import_file(path: Path, digest: str) -> ModuleType:
+    """The `digest` of the contents is part of the cache's key, so an edited file is imported again."""
+    import cloudpickle
+
+    spec = importlib.util.spec_from_file_location(f"ns_agent_file_{digest[:16]}", path)
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[spec.name] = module
+    spec.loader.exec_module(module)
+    cloudpickle.register_pickle_by_value(module)  # our workers cannot import it by name
+    return module

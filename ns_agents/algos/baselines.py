@@ -1,4 +1,4 @@
-"""Policies that learn nothing. Each is its own agent."""
+"""Simple rules to compare the learners with."""
 
 from collections.abc import Mapping
 from typing import Self
@@ -6,10 +6,12 @@ from typing import Self
 import numpy as np
 
 from ns_envs.cohort import Cohort, Schema
-from ns_envs.policy import one_hot, restrict, softmax
+from ns_envs.policy import one_hot, restrict
 
 
 class Fixed:
+    """A policy that is its own agent, since it has nothing to learn or to store."""
+
     def fit(self, cohort: Cohort, *, seed: int) -> Self:
         return self
 
@@ -35,7 +37,8 @@ class Zero(Fixed):
     def step(
         self, obs: np.ndarray, prev_action: np.ndarray, allowed: np.ndarray, state: None
     ) -> tuple[np.ndarray, None]:
-        return softmax(np.zeros(allowed.shape), allowed, temperature=0), None
+        first_allowed = allowed.argmax(axis=1)
+        return one_hot(first_allowed, allowed.shape[1]), None
 
 
 class Continue:
@@ -49,14 +52,18 @@ class Continue:
 
 
 class ContinuePolicy:
+    """`first_actions` counts the logged stays that began with each action."""
+
     def __init__(self, first_actions: np.ndarray) -> None:
         self.first_actions = first_actions
 
     def step(
         self, obs: np.ndarray, prev_action: np.ndarray, allowed: np.ndarray, state: None
     ) -> tuple[np.ndarray, None]:
-        starting = prev_action[:, None] < 0
-        return restrict(np.where(starting, self.first_actions, one_hot(prev_action, allowed.shape[1])), allowed), None
+        is_first_step = prev_action[:, None] < 0
+        unchanged = one_hot(prev_action, allowed.shape[1])
+        weights = np.where(is_first_step, self.first_actions, unchanged)
+        return restrict(weights, allowed), None
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {"first_actions": self.first_actions}

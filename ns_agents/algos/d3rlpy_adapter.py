@@ -1,6 +1,7 @@
 """d3rlpy's own algorithms. They make their own updates, on our batches and in our loop, so nothing is logged."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -19,9 +20,13 @@ from ns_agents.settings import Count, NonNegative, Positive, Widths
 from ns_envs.cohort import Cohort, Schema
 from ns_envs.scaling import Scaler
 
+NO_LOGIT_PENALTY = 0.0  # d3rlpy's `beta` pulls a clone's logits toward 0, and so its probabilities toward uniform
+
 
 def _mini_batch(d3rlpy: Any, batch: Batch) -> Any:
-    action, reward = batch.action[:, None].float(), batch.reward[:, None]
+    """One of our batches in d3rlpy's form."""
+    action = batch.action[:, None].float()
+    reward = batch.reward[:, None]
     return d3rlpy.TorchMiniBatch(
         observations=batch.now.obs[0],
         actions=action,
@@ -36,6 +41,8 @@ def _mini_batch(d3rlpy: Any, batch: Batch) -> Any:
 
 
 def _fused_adam(d3rlpy: Any) -> Any:
+    """A d3rlpy optimiser factory that makes our `Adam`."""
+
     class Factory(d3rlpy.optimizers.AdamFactory):
         def create_optimizer(self, named_modules: list[tuple[str, nn.Module]], lr: float) -> Adam:
             return Adam(nn.ModuleList(module for _, module in named_modules).parameters(), lr)
@@ -43,8 +50,16 @@ def _fused_adam(d3rlpy: Any) -> Any:
     return Factory()
 
 
+def _networks(modules: Any) -> nn.ModuleList:
+    """All that early stopping must keep of an algorithm's `modules`, which also hold its optimisers."""
+    parts = [getattr(modules, field.name) for field in dataclasses.fields(modules)]
+    return nn.ModuleList(part for part in parts if isinstance(part, nn.Module))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Adapter(NeuralSettings):
+    """Trains the algorithm that `d3rlpy.algos` configures with the class named `config_name`."""
+
     config_name: ClassVar[str]
     hidden: Widths = (128, 128)
     batch_size: Count = 256
@@ -56,35 +71,51 @@ class Adapter(NeuralSettings):
         return {}
 
     def validation_loss(self, impl: Any, batch: Any) -> Tensor:
+        """What early stopping minimises. `impl` is the algorithm's implementation object."""
         return impl.compute_loss(batch, impl.compute_target(batch)).loss
 
     def export(self, modules: Any) -> dict[str, np.ndarray]:
+        """The weights that the policy needs."""
         return layers("scores", modules.q_funcs)
 
     def restore(self, schema: Schema, arrays: Mapping[str, np.ndarray]) -> DensePolicy:
+        """Rebuild a policy from its `arrays()`."""
         return DensePolicy(arrays, temperature=0)
 
     def build(self, n_features: int, n_actions: int) -> Any:
+        """The d3rlpy algorithm, with new networks."""
         d3rlpy = import_d3rlpy()
-        algo = getattr(d3rlpy.algos, self.config_name)(
+        config = getattr(d3rlpy.algos, self.config_name)(
             batch_size=self.batch_size,
             learning_rate=self.learning_rate,
             gamma=self.gamma,
             encoder_factory=d3rlpy.models.VectorEncoderFactory(list(self.hidden)),
             optim_factory=_fused_adam(d3rlpy),
             **self.config(),
-        ).create(device="cpu:0" if self.device == "cpu" else self.device)
+        )
+        algo = config.create(device="cpu:0" if self.device == "cpu" else self.device)
         algo.create_impl((n_features,), n_actions)
         return algo
 
     def fit(self, cohort: Cohort, *, seed: int, validation: Cohort | None = None) -> DensePolicy:
-        d3rlpy, scaler, rng = import_d3rlpy(), Scaler.fit(cohort.obs), np.random.default_rng(seed)
+        """Learn a policy.
+
+        Args:
+            cohort: The training stays.
+            seed: Seeds the first weights, the batches and the choice of validation patients.
+            validation: Stays to stop early on. By default a tenth of the patients are held out.
+        """
+        d3rlpy = import_d3rlpy()
+        scaler = Scaler.fit(cohort.obs)
         cohort, validation = loop.hold_out(cohort, validation, self, seed)
-        training, held_out = (
-            None if part is None else Experience(part, scaler, reward_scale(cohort), 1, self.device)
-            for part in (cohort, validation)
-        )
-        assert training is not None
+        scale = reward_scale(cohort)
+
+        def experience(part: Cohort) -> Experience:
+            return Experience(part, scaler, scale, window=1, device=self.device)
+
+        batches = experience(cohort).forever(self.batch_size, np.random.default_rng(seed))
+        held_out = experience(validation) if validation else None
+        updates_per_pass = math.ceil(cohort.n_steps / self.batch_size)
         with seeded(seed):
             algo = self.build(cohort.n_features, cohort.n_actions)
             impl = algo.impl
@@ -94,20 +125,26 @@ class Adapter(NeuralSettings):
                 algo.set_grad_step(algo.grad_step + 1)
                 return losses["loss"]
 
-            def validate() -> float:
-                assert held_out is not None
-                return loop.mean_loss(lambda batch: self.validation_loss(impl, _mini_batch(d3rlpy, batch)), held_out)
-
-            parts = (getattr(impl.modules, field.name) for field in dataclasses.fields(impl.modules))
-            networks = nn.ModuleList(part for part in parts if isinstance(part, nn.Module))
-            advance = loop.over_batches(update, training.forever(self.batch_size, rng))
-            per_pass = -(-cohort.n_steps // self.batch_size)
-            history = loop.train(networks, advance, validate if held_out else None, self, per_pass)
+            advance = loop.over_batches(update, batches)
+            validate = loop.validation_on(
+                held_out, lambda batch: self.validation_loss(impl, _mini_batch(d3rlpy, batch))
+            )
+            history = loop.train(_networks(impl.modules), advance, validate, self, updates_per_pass)
         return self.restore(cohort.schema, self.export(impl.modules) | scaler.arrays() | {"history": history})
 
 
 @dataclass(frozen=True, kw_only=True)
 class DQN(Adapter):
+    """d3rlpy's deep Q-learning.
+
+    It sees the current observation only and acts greedily. The action mask applies when acting, not in its targets.
+
+    Source: Mnih et al., Human-level control through deep reinforcement learning, Nature (2015).
+
+    Args:
+        target_period: The updates between two copies of the network to the target network.
+    """
+
     config_name: ClassVar[str] = "DQNConfig"
     target_period: Count = 50
 
@@ -117,12 +154,27 @@ class DQN(Adapter):
 
 @dataclass(frozen=True, kw_only=True)
 class DoubleDQN(DQN):
+    """d3rlpy's double DQN: the online network selects the next action, and the target network values it.
+
+    It sees the current observation only and acts greedily. The action mask applies when acting, not in its targets.
+
+    Source: van Hasselt, Guez and Silver, Deep reinforcement learning with double Q-learning, AAAI (2016).
+    """
+
     config_name: ClassVar[str] = "DoubleDQNConfig"
 
 
 @dataclass(frozen=True, kw_only=True)
 class CQL(DQN):
-    """`alpha` weighs the conservative term against values that are scaled to at most 1."""
+    """d3rlpy's conservative Q-learning: double DQN that lowers the values of actions that the clinicians did not take.
+
+    It sees the current observation only and acts greedily. The action mask applies when acting, not in its targets.
+
+    Source: Kumar, Zhou, Tucker and Levine, Conservative Q-learning for offline reinforcement learning, NeurIPS (2020).
+
+    Args:
+        alpha: The weight of the conservative term, against values that are scaled to at most 1.
+    """
 
     config_name: ClassVar[str] = "DiscreteCQLConfig"
     alpha: NonNegative = 0.05
@@ -133,7 +185,16 @@ class CQL(DQN):
 
 @dataclass(frozen=True, kw_only=True)
 class BCQ(DQN):
-    """It considers the actions at least `action_flexibility` times as likely as the clinicians' favourite."""
+    """d3rlpy's discrete batch-constrained Q-learning: double DQN among the actions that the clinicians might take.
+
+    It sees the current observation only and acts greedily. The action mask applies when acting, not in its targets.
+
+    Source: Fujimoto, Conti, Ghavamzadeh and Pineau, Benchmarking batch deep reinforcement learning algorithms (2019).
+
+    Args:
+        action_flexibility: It considers the actions that are at least this many times as likely as the clinicians'
+            favourite.
+    """
 
     config_name: ClassVar[str] = "DiscreteBCQConfig"
     hidden: Widths = (256, 256)
@@ -141,7 +202,7 @@ class BCQ(DQN):
     action_flexibility: Positive = 0.3
 
     def config(self) -> dict[str, Any]:
-        return super().config() | {"action_flexibility": self.action_flexibility, "beta": 0.0}
+        return super().config() | {"action_flexibility": self.action_flexibility, "beta": NO_LOGIT_PENALTY}
 
     def export(self, modules: Any) -> dict[str, np.ndarray]:
         return super().export(modules) | layers("gate", [modules.imitator])
@@ -152,12 +213,20 @@ class BCQ(DQN):
 
 @dataclass(frozen=True, kw_only=True)
 class BC(Adapter):
-    """Behaviour cloning. d3rlpy's default penalty on the logits would flatten its probabilities, so it is off."""
+    """d3rlpy's behaviour cloning: a classifier of the clinicians' actions, from the current observation only.
+
+    The policy is its probabilities. d3rlpy's default penalty on the logits would flatten them, so it is off.
+
+    Source: Pomerleau, ALVINN: an autonomous land vehicle in a neural network, NeurIPS (1988).
+
+    Args:
+        gamma: Has no effect, since cloning ignores the rewards.
+    """
 
     config_name: ClassVar[str] = "DiscreteBCConfig"
 
     def config(self) -> dict[str, Any]:
-        return {"beta": 0.0}
+        return {"beta": NO_LOGIT_PENALTY}
 
     def validation_loss(self, impl: Any, batch: Any) -> Tensor:
         return impl.compute_loss(batch.observations, batch.actions).loss

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from ns_agents.algos import td
 from ns_agents.neural.agent import NeuralAgent
-from ns_agents.neural.batches import Batch
+from ns_agents.neural.batches import Batch, Histories
 from ns_agents.neural.networks import Backbone, Memory, masked, mlp
 from ns_agents.settings import NonNegative
 
@@ -18,7 +18,8 @@ class ActorCritic(nn.Module):
 
     def __init__(self, static: np.ndarray, hidden: tuple[int, ...], n_actions: int) -> None:
         super().__init__()
-        self.backbone, self.sizes = Backbone(static, hidden[0]), [n_actions, hidden[0]]
+        self.n_actions = n_actions
+        self.backbone = Backbone(static, hidden[0])
         self.actor = mlp(hidden[0], hidden, n_actions)
         self.critic = mlp(hidden[0] + n_actions, hidden, 1)
 
@@ -26,16 +27,33 @@ class ActorCritic(nn.Module):
         state, memory = self.backbone(obs, prev_action, memory)
         return torch.cat([self.actor(state.detach()), state], dim=2), memory
 
+    def logits_and_state(self, histories: Histories) -> tuple[Tensor, Tensor]:
+        """The two parts of the outputs, for each transition."""
+        logits, state = histories.through(self).split([self.n_actions, self.backbone.width], dim=1)
+        return logits, state
+
     def value(self, state: Tensor, one_hot: Tensor) -> Tensor:
+        """The critic's Q for actions given as one-hot vectors, through which a gradient can pass."""
         return self.critic(torch.cat([state, one_hot], dim=1)).squeeze(1)
 
     def value_of(self, state: Tensor, action: Tensor) -> Tensor:
-        return self.value(state, functional.one_hot(action, self.sizes[0]).float())
+        """The critic's Q for actions given as indices."""
+        return self.value(state, functional.one_hot(action, self.n_actions).float())
 
 
 @dataclass(frozen=True, kw_only=True)
 class DDPG(NeuralAgent):
-    """`logit_penalty` keeps the actor from saturating before the critic knows anything."""
+    """Deep deterministic policy gradient from logged stays, on NurSpecialist's backbone.
+
+    The actions are discrete, so the actor's gradient passes through a straight-through Gumbel-softmax.
+
+    Sources: Lillicrap et al., Continuous control with deep reinforcement learning, ICLR (2016). Lowe et al.,
+    Multi-agent actor-critic for mixed cooperative-competitive environments, NeurIPS (2017).
+
+    Args:
+        logit_penalty: The weight of the actor's squared logits in its loss. It keeps the actor from saturating
+            before the critic knows anything.
+    """
 
     logit_penalty: NonNegative = 1e-3
 
@@ -43,20 +61,22 @@ class DDPG(NeuralAgent):
         return ActorCritic(static, self.hidden, n_actions)
 
     def loss(self, network: ActorCritic, target: ActorCritic, batch: Batch) -> Tensor:
-        logits, state = batch.now.through(network).split(network.sizes, dim=1)
+        logits, state = network.logits_and_state(batch.now)
         action = functional.gumbel_softmax(masked(logits, batch.allowed), hard=True)
         network.critic.requires_grad_(False)  # the actor climbs the critic and must not bend it
-        actor_loss = self.logit_penalty * logits.square().mean(dim=1) - network.value(state.detach(), action)
+        penalty = self.logit_penalty * logits.square().mean(dim=1)
+        actor_loss = penalty - network.value(state.detach(), action)
         network.critic.requires_grad_(True)
         return batch.mean(actor_loss + self._critic_error(network, target, state, batch))
 
     def validation_loss(self, network: ActorCritic, batch: Batch) -> Tensor:
-        state = batch.now.through(network).split(network.sizes, dim=1)[1]
+        _, state = network.logits_and_state(batch.now)
         return batch.mean(self._critic_error(network, network, state, batch))
 
     def _critic_error(self, network: ActorCritic, target: ActorCritic, state: Tensor, batch: Batch) -> Tensor:
         with torch.no_grad():
-            next_logits, next_state = batch.later.through(target).split(target.sizes, dim=1)
-            next_value = target.value_of(next_state, masked(next_logits, batch.next_allowed).argmax(dim=1))
+            next_logits, next_state = target.logits_and_state(batch.later)
+            next_action = masked(next_logits, batch.next_allowed).argmax(dim=1)
+            next_value = target.value_of(next_state, next_action)
         value = network.value_of(state, batch.action)
-        return td.td_error(value, next_value, batch.reward, batch.continues, self.gamma)
+        return td.squared_error(value, next_value, batch, self.gamma)

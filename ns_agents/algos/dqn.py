@@ -16,9 +16,14 @@ from ns_agents.settings import NonNegative
 
 @dataclass(frozen=True, kw_only=True)
 class DQN(NeuralAgent):
-    """`backbone="mlp"` is a plain MLP on the current observation.
+    """Deep Q-learning from logged stays, on NurSpecialist's backbone.
 
-    `temperature` is a share of the largest return, so 0.01 is Eq. 21 on rewards of 100. At 0 it acts greedily.
+    Source: Mnih et al., Human-level control through deep reinforcement learning, Nature (2015).
+
+    Args:
+        backbone: `"lstm"` remembers the stay so far. `"mlp"` is a plain MLP on the current observation.
+        temperature: Of the softmax over Q, as a share of the largest return: 0.01 is a plain softmax on rewards of
+            100. At 0 the policy is greedy.
     """
 
     double: ClassVar[bool] = False
@@ -34,9 +39,9 @@ class DQN(NeuralAgent):
         return Headed(backbone, mlp(backbone.width, self.hidden, n_actions))
 
     def loss(self, network: Headed, target: Headed, batch: Batch) -> Tensor:
-        q, choosing, valuing = td.q_values(network, target, batch, self.double)
-        next_value = td.best_value(choosing, valuing, batch.next_allowed)
-        return batch.mean(td.td_error(at(q, batch.action), next_value, batch.reward, batch.continues, self.gamma))
+        q, selection_q, evaluation_q = td.q_values(network, target, batch, self.double)
+        next_value = td.best_value(selection_q, evaluation_q, batch.next_allowed)
+        return batch.mean(td.squared_error(at(q, batch.action), next_value, batch, self.gamma))
 
     def policy(self, trained: Trained) -> NetworkPolicy:
         return NetworkPolicy(trained, self.temperature)
@@ -44,4 +49,9 @@ class DQN(NeuralAgent):
 
 @dataclass(frozen=True, kw_only=True)
 class DoubleDQN(DQN):
+    """Double DQN on NurSpecialist's backbone: the online network selects the next action, and the target values it.
+
+    Source: van Hasselt, Guez and Silver, Deep reinforcement learning with double Q-learning, AAAI (2016).
+    """
+
     double: ClassVar[bool] = True

@@ -10,18 +10,23 @@ from ns_envs.models.states import States
 from ns_envs.policy import count_steps, restrict
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class TablePolicy:
     """`table` is `[states, actions]` probabilities, renormalised over what each patient is allowed."""
 
     states: States
     table: np.ndarray
 
+    def __repr__(self) -> str:
+        n_states, n_actions = self.table.shape
+        return f"{type(self).__name__}({n_states:,} states, {n_actions} actions)"
+
     def step(
         self, obs: np.ndarray, prev_action: np.ndarray, allowed: np.ndarray, state: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
         step = count_steps(state, len(obs))
-        return restrict(self.table[self.states.of(obs, step, prev_action)], allowed), step
+        probs = self.table[self.states.of(obs, step, prev_action)]
+        return restrict(probs, allowed), step
 
     def arrays(self) -> dict[str, np.ndarray]:
         return self.states.arrays() | {"table": self.table}

@@ -10,7 +10,7 @@ from pydantic.dataclasses import dataclass
 from scipy import sparse
 
 from ns_agents.algos.table_policy import TablePolicy, supported
-from ns_agents.algos.tabular_loops import Rule, World, interact, replay
+from ns_agents.algos.tabular_loops import Log, Rule, World, interact, replay
 from ns_agents.settings import Count, Fraction
 from ns_envs.cohort import Cohort, Schema
 from ns_envs.dynamics.tabular import TabularSimulator
@@ -18,15 +18,19 @@ from ns_envs.errors import InputError
 from ns_envs.models.fitted import FittedModel
 from ns_envs.policy import softmax
 
-MAX_RECORDED = 500_000_000
-DECAYING_UPDATES = 1 << 16
+MAX_RECORDED = 500_000_000  # numbers that one call may return: up to 4 GB
+DECAYING_UPDATES = 1 << 16  # step sizes are looked up in a table of this length, and then stop falling
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class OnlineRuns:
-    """`q` is `[runs, states, actions]` at the end, and `returns` is `[runs, episodes]`, undiscounted.
+    """What `learn_online` recorded.
 
-    `greedy[run, i]` is the best action in each state after `checkpoints[i]` episodes.
+    Attributes:
+        q: The final action values, `[runs, states, actions]`.
+        returns: The undiscounted return of each episode, `[runs, episodes]`.
+        checkpoints: The numbers of episodes after which the greedy policy was recorded.
+        greedy: The best action at each of them, `[runs, checkpoints, states]`.
     """
 
     q: np.ndarray
@@ -34,17 +38,31 @@ class OnlineRuns:
     checkpoints: np.ndarray
     greedy: np.ndarray
 
+    def __repr__(self) -> str:
+        runs, episodes = self.returns.shape
+        return f"OnlineRuns({runs:,} runs of {episodes:,} episodes, mean return {self.returns.mean():.4g})"
 
-@dataclasses.dataclass(frozen=True, eq=False)
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class GreedyPolicy(TablePolicy):
+    """Takes the best supported action by `q`, which is `[states, actions]` and is not stored."""
+
     q: np.ndarray
 
 
 @dataclass(frozen=True, kw_only=True)
 class QLearning:
-    """The n-th update of a state and action has the step size `learning_rate / n ** decay`.
+    """Tabular Q-learning. `fit` replays a log on its fitted states, and `learn_online` learns in a tabular simulator.
 
-    `epsilon` is the chance of exploring online. `epochs` and `min_count` apply to logs.
+    Source: Watkins and Dayan, Q-learning, Machine Learning (1992).
+
+    Args:
+        gamma: The discount.
+        learning_rate: The step size of the first update of a state and action.
+        decay: The n-th update of a state and action has the step size `learning_rate / n ** decay`.
+        epsilon: The chance of a random action, when learning online.
+        epochs: How often `fit` replays the log.
+        min_count: `fit` chooses among the actions logged this often in a state, or else the most frequent.
     """
 
     on_policy: ClassVar[bool] = False
@@ -57,21 +75,26 @@ class QLearning:
     min_count: Count = 10
 
     def fit(self, cohort: Cohort, *, seed: int) -> GreedyPolicy:
-        """Replay the stays in random order, each backwards, so one pass carries an outcome to the start."""
-        model, rng = FittedModel(cohort), np.random.default_rng(seed)
-        trusted = supported(model.counts, self.min_count)
-        q, counts = np.zeros(trusted.shape), np.zeros(trusted.shape, np.int64)
-        states = model.state_of_row.astype(np.int64)
-        log = (states, np.array(cohort.actions), np.array(cohort.rewards), cohort.ends)
-        rule, options = self._rule(), _options(trusted)
+        """Learn a greedy policy by replaying a log.
+
+        Args:
+            cohort: The training stays.
+            seed: Seeds the order of the stays.
+        """
+        model = FittedModel(cohort)
+        log = Log(model.state_of_row.astype(np.int64), np.array(cohort.actions), np.array(cohort.rewards), cohort.ends)
+        has_support = supported(model.counts, self.min_count)
+        options, n_options = _options(has_support)
+        rule = self._rule()
+        rng = np.random.default_rng(seed)
+        q = np.zeros(has_support.shape)
+        counts = np.zeros(has_support.shape, np.int64)
         for _ in range(self.epochs):
-            stays = rng.permutation(len(cohort))
-            lengths = cohort.lengths[stays]
-            rows = np.repeat(cohort.first_rows[stays] + lengths.cumsum() - 1, lengths) - np.arange(len(states))
-            replay(q, counts, rule, rows, log, *options)
-        return GreedyPolicy(model.states, softmax(q, trusted, temperature=0), q)
+            replay(q, counts, rule, _replay_order(cohort, rng), log, options, n_options)
+        return GreedyPolicy(model.states, softmax(q, has_support, temperature=0), q)
 
     def restore(self, schema: Schema, arrays: Mapping[str, np.ndarray]) -> TablePolicy:
+        """Rebuild a policy from its `arrays()`."""
         return TablePolicy.restore(arrays)
 
     def learn_online(
@@ -84,9 +107,18 @@ class QLearning:
         payoff: np.ndarray | None = None,
         every: int | None = None,
     ) -> OnlineRuns:
-        """Independent runs on the simulator's true states, recording the greedy policy each `every` episodes.
+        """Learn by epsilon-greedy interaction with a simulator's true states, in independent runs.
 
-        `payoff` replaces the reward for arriving in each state: `[states]`, or `[runs, states]`.
+        Args:
+            simulator: A tabular simulator: `load_simulator("smart")` or `load_simulator("sepsis")`.
+            episodes: The stays in each run.
+            runs: How many times to learn, each from action values of 0.
+            seed: Seeds the transitions and the exploration of all runs.
+            payoff: Replaces the reward for arriving in each state: `[states]`, or `[runs, states]`.
+            every: The greedy policy is recorded after each `every` episodes. By default only at the end.
+
+        Returns:
+            Each run's action values, returns and greedy policies.
         """
         if not isinstance(simulator, TabularSimulator):
             raise InputError(
@@ -96,17 +128,19 @@ class QLearning:
         every = episodes if every is None else every
         if min(episodes, runs, every) < 1:
             raise InputError("episodes, runs and every must each be at least 1.")
-        n_states, checkpoints = len(simulator.masks), episodes // every
-        if runs * (episodes + checkpoints * n_states + simulator.masks.size) > MAX_RECORDED:
+        n_states, n_actions = simulator.masks.shape
+        n_checkpoints = episodes // every
+        recorded_per_run = episodes + n_checkpoints * n_states + n_states * n_actions
+        if runs * recorded_per_run > MAX_RECORDED:
             raise InputError(f"That would record over {MAX_RECORDED:,} numbers. Ask for fewer runs at a time.")
-        payoff = np.asarray(simulator.payoff if payoff is None else payoff, float)
-        if payoff.shape not in ((n_states,), (runs, n_states)) or not np.isfinite(payoff).all():
-            raise InputError(f"payoff must be finite, with shape ({n_states},) or ({runs}, {n_states}).")
-        q, returns = np.zeros((runs, *simulator.masks.shape)), np.empty((runs, episodes))
-        greedy = np.empty((runs, checkpoints, n_states), np.uint8)
-        rule, world, rng = self._rule(), _world(simulator), np.random.default_rng(seed)
-        interact(q, rule, world, np.broadcast_to(payoff, (runs, n_states)).copy(), returns, greedy, every, rng)
-        return OnlineRuns(q, returns, every * np.arange(1, checkpoints + 1), greedy)
+        payoff = _payoff_of_each_run(simulator.payoff if payoff is None else payoff, runs, n_states)
+
+        q = np.zeros((runs, n_states, n_actions))
+        returns = np.empty((runs, episodes))
+        greedy = np.empty((runs, n_checkpoints, n_states), np.uint8)
+        interact(q, self._rule(), _world(simulator), payoff, returns, greedy, every, np.random.default_rng(seed))
+        checkpoints = every * np.arange(1, n_checkpoints + 1)
+        return OnlineRuns(q, returns, checkpoints, greedy)
 
     def _rule(self) -> Rule:
         step_sizes = self.learning_rate / np.arange(1.0, DECAYING_UPDATES + 1) ** self.decay
@@ -115,31 +149,63 @@ class QLearning:
 
 @dataclass(frozen=True, kw_only=True)
 class Sarsa(QLearning):
-    """Looks ahead to the action really taken. From a log, it improves on the clinicians by one step."""
+    """Tabular SARSA: as Q-learning, but it looks ahead to the action that is really taken next.
+
+    From a log it learns the clinicians' action values, and so improves on them by one step.
+
+    Source: Rummery and Niranjan, On-line Q-learning using connectionist systems (1994).
+    """
 
     on_policy: ClassVar[bool] = True
 
 
+def _replay_order(cohort: Cohort, rng: np.random.Generator) -> np.ndarray:
+    """The rows of the stays in random order, each stay backwards, so one pass carries an outcome to its start."""
+    stays = rng.permutation(len(cohort))
+    lengths = cohort.lengths[stays]
+    starts_in_replay = lengths.cumsum() - lengths
+    steps_from_end = np.arange(cohort.n_steps) - starts_in_replay.repeat(lengths)
+    return cohort.last_rows[stays].repeat(lengths) - steps_from_end
+
+
+def _payoff_of_each_run(payoff: np.ndarray, runs: int, n_states: int) -> np.ndarray:
+    payoff = np.asarray(payoff, float)
+    if payoff.shape not in ((n_states,), (runs, n_states)) or not np.isfinite(payoff).all():
+        raise InputError(f"payoff must be finite, with shape ({n_states},) or ({runs}, {n_states}).")
+    return np.broadcast_to(payoff, (runs, n_states)).copy()
+
+
 def _options(allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each state's actions with the allowed ones first, and how many are allowed."""
     return np.argsort(~allowed, axis=1, kind="stable"), allowed.sum(axis=1)
 
 
 def _world(simulator: TabularSimulator) -> World:
-    outcomes = sparse.vstack([simulator.outcomes, sparse.csr_array(simulator.start_probs[None])], format="csr")
-    first, running = outcomes.indptr.astype(np.int64), np.append(0, outcomes.data.cumsum())
+    start = sparse.csr_array(simulator.start_probs[None])
+    distributions = sparse.vstack([simulator.outcomes, start], format="csr")
+    first = distributions.indptr.astype(np.int64)
     widths = np.diff(first)
-    row = np.repeat(np.arange(len(widths)), widths)
-    before, after = running[first[row]], running[first[row + 1]]
-    cumulative = (running[1:] - before) / (after - before)  # each row ends at exactly 1
-    passed_from = first[row] + np.ceil(cumulative * widths[row]).astype(np.int64)
+    distribution_of_entry = np.repeat(np.arange(len(widths)), widths)
+    own_first = first[distribution_of_entry]
+    own_end = first[distribution_of_entry + 1]
+
+    running_total = np.append(0, distributions.data.cumsum())
+    total_before = running_total[own_first]
+    cumulative = (running_total[1:] - total_before) / (running_total[own_end] - total_before)  # each ends at exactly 1
+    # A distribution of n entries has n slices. A search from a slice skips the entries that end before it starts.
+    first_slice_past_entry = own_first + np.ceil(cumulative * widths[distribution_of_entry]).astype(np.int64)
+    guide = np.bincount(first_slice_past_entry).cumsum()
+
+    options, n_options = _options(simulator.masks)
     return World(
-        simulator.outcome_of.astype(np.int64),
-        first,
-        outcomes.indices.astype(np.int64),
-        cumulative,
-        np.bincount(passed_from).cumsum(),
-        simulator.terminal,
-        *_options(simulator.masks),
-        float(simulator.switch_cost),
-        simulator.horizon,
+        outcome_of=simulator.outcome_of.astype(np.int64),
+        first=first,
+        next_states=distributions.indices.astype(np.int64),
+        cumulative=cumulative,
+        guide=guide,
+        terminal=simulator.terminal,
+        options=options,
+        n_options=n_options,
+        switch_cost=float(simulator.switch_cost),
+        horizon=simulator.horizon,
     )

@@ -7,7 +7,7 @@ from numba import njit
 
 
 class Rule(NamedTuple):
-    """`step_sizes[n]` follows n earlier updates of a state and action; the last one serves from then on."""
+    """An agent's settings. `step_sizes[n]` follows n earlier updates of a state and action; the last serves on."""
 
     on_policy: bool
     gamma: float
@@ -15,36 +15,57 @@ class Rule(NamedTuple):
     step_sizes: np.ndarray
 
 
-class World(NamedTuple):
-    """A tabular simulator in plain arrays. Outcome row r spans `first[r]:first[r + 1]` of the next three.
+class Log(NamedTuple):
+    """A cohort in plain arrays, with an entry for each step. `ends` is true at a stay's last."""
 
-    `guide` says where to start searching `cumulative`, for each equal slice of a row's probability.
+    states: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    ends: np.ndarray
+
+
+class World(NamedTuple):
+    """A tabular simulator in plain arrays.
+
+    Attributes:
+        outcome_of: For each state and action, the distribution that the next state is drawn from.
+        first: Distribution d owns the entries `first[d]:first[d + 1]` of the next three arrays. The last
+            distribution is that of the starting states.
+        next_states: The states that can be drawn.
+        cumulative: Their cumulative probabilities.
+        guide: A guide table: where to start searching `cumulative`, for each equal slice of probability.
+        terminal: Whether each state ends the stay.
+        options: The allowed actions of each state, in its first `n_options` places.
     """
 
     outcome_of: np.ndarray
-    first: np.ndarray  # the last row holds the starting states
+    first: np.ndarray
     next_states: np.ndarray
     cumulative: np.ndarray
     guide: np.ndarray
     terminal: np.ndarray
-    options: np.ndarray  # the allowed actions of each state, in its first `n_options` places
+    options: np.ndarray
     n_options: np.ndarray
     switch_cost: float
     horizon: int
 
 
 @njit(inline="always")
-def update(q: np.ndarray, counts: np.ndarray, sizes: np.ndarray, s: int, a: int, target: float) -> None:
-    q[s, a] += sizes[min(counts[s, a], len(sizes) - 1)] * (target - q[s, a])
-    counts[s, a] += 1
+def update(q: np.ndarray, counts: np.ndarray, step_sizes: np.ndarray, state: int, action: int, target: float) -> None:
+    """Move one action value toward its TD target."""
+    step_size = step_sizes[min(counts[state, action], len(step_sizes) - 1)]
+    q[state, action] += step_size * (target - q[state, action])
+    counts[state, action] += 1
 
 
 @njit(inline="always")
-def best_action(q: np.ndarray, options: np.ndarray, n_options: np.ndarray, s: int) -> int:
-    best = options[s, 0]
-    for i in range(1, n_options[s]):
-        if q[s, options[s, i]] > q[s, best]:
-            best = options[s, i]
+def best_action(q: np.ndarray, options: np.ndarray, n_options: np.ndarray, state: int) -> int:
+    """The first of a state's allowed actions with the highest value."""
+    best = options[state, 0]
+    for place in range(1, n_options[state]):
+        action = options[state, place]
+        if q[state, action] > q[state, best]:
+            best = action
     return best
 
 
@@ -54,18 +75,18 @@ def replay(
     counts: np.ndarray,
     rule: Rule,
     rows: np.ndarray,
-    log: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    log: Log,
     options: np.ndarray,
     n_options: np.ndarray,
 ) -> None:
-    """Learn from `rows` of a log of states, actions, rewards and whether the stay ends there."""
+    """Update `q` and `counts` from the `rows` of a log, in that order."""
     states, actions, rewards, ends = log
     for row in rows:
         target = rewards[row]
         if not ends[row]:
-            after = states[row + 1]
-            following = actions[row + 1] if rule.on_policy else best_action(q, options, n_options, after)
-            target += rule.gamma * q[after, following]
+            next_state = states[row + 1]
+            next_action = actions[row + 1] if rule.on_policy else best_action(q, options, n_options, next_state)
+            target += rule.gamma * q[next_state, next_action]
         update(q, counts, rule.step_sizes, states[row], actions[row], target)
 
 
@@ -76,48 +97,82 @@ def interact(
     world: World,
     payoff: np.ndarray,
     returns: np.ndarray,
-    greedy: np.ndarray,
+    checkpoints: np.ndarray,
     every: int,
     rng: np.random.Generator,
 ) -> None:
-    """Fill each run's table and `returns`, and a row of its `greedy` after each `every` episodes."""
-    outcome_of, first, next_states, cumulative, guide, terminal, options, n_options, cost, horizon = world
-    on_policy, gamma, epsilon, sizes = rule
+    """Learn online, in independent runs.
 
-    def draw(row: int) -> int:
-        place, width = first[row], first[row + 1] - first[row]
+    Args:
+        tables: `[runs, states, actions]` zeros, which become each run's action values.
+        rule: How to explore and to update.
+        world: The simulator.
+        payoff: `[runs, states]`, the reward for arriving in each state.
+        returns: `[runs, episodes]`, filled with the undiscounted returns.
+        checkpoints: `[runs, episodes // every, states]`, filled with the greedy actions.
+        every: The episodes between two checkpoints.
+        rng: Draws the transitions and the exploration.
+    """
+    # The helpers are closures over plain arrays, which numba inlines without counting references at each step.
+    outcome_of, first, next_states, cumulative, guide, terminal, options, n_options, switch_cost, horizon = world
+    on_policy, gamma, epsilon, step_sizes = rule
+    start_distribution = len(first) - 2
+    greedy = options[:, 0].copy()  # kept up to date, so that acting needs no search
+
+    def draw_state(distribution: int) -> int:
+        place = first[distribution]
+        width = first[distribution + 1] - place
         if width > 1:
-            point = rng.random()
-            place = guide[place + int(point * width)]
-            while cumulative[place] <= point:
+            uniform = rng.random()
+            place = guide[place + int(uniform * width)]
+            while cumulative[place] <= uniform:
                 place += 1
         return next_states[place]
 
-    best = options[:, 0].copy()
+    def epsilon_greedy(state: int) -> int:
+        uniform = rng.random() if n_options[state] > 1 else 1.0
+        if uniform < epsilon:
+            # Below epsilon the draw is still uniform, so it also picks the action.
+            return options[state, int(uniform / epsilon * n_options[state])]
+        return greedy[state]
 
-    def choose(s: int) -> int:
-        chance = rng.random() if n_options[s] > 1 else 1.0
-        return options[s, int(chance / epsilon * n_options[s])] if chance < epsilon else best[s]
+    def learn(q: np.ndarray, counts: np.ndarray, state: int, action: int, target: float) -> None:
+        old_value = q[state, action]
+        update(q, counts, step_sizes, state, action, target)
+        greedy_fell = action == greedy[state] and q[state, action] < old_value
+        rival_caught_up = action != greedy[state] and q[state, action] >= q[state, greedy[state]]
+        if greedy_fell or rival_caught_up:
+            greedy[state] = best_action(q, options, n_options, state)
 
     for run in range(len(tables)):
-        q, counts = tables[run], np.zeros(options.shape, np.int64)
-        best[:] = options[:, 0]
+        q = tables[run]
+        counts = np.zeros(options.shape, np.int64)
+        greedy[:] = options[:, 0]
         for episode in range(returns.shape[1]):
-            s, previous, total = draw(len(first) - 2), -1, 0.0
-            a = choose(s)
+            state = draw_state(start_distribution)
+            action = epsilon_greedy(state)
+            prev_action = -1
+            episode_return = 0.0
             for _ in range(horizon):
-                after = draw(outcome_of[s, a])
-                reward = payoff[run, after] - (cost if previous >= 0 and a != previous else 0.0)
-                total += reward
+                next_state = draw_state(outcome_of[state, action])
+                reward = payoff[run, next_state]
+                if prev_action >= 0 and action != prev_action:
+                    reward -= switch_cost
+                episode_return += reward
+
                 # SARSA commits to its next action before it learns; Q-learning chooses afterwards.
-                following = choose(after) if on_policy and not terminal[after] else best[after]
-                before = q[s, a]
-                update(q, counts, sizes, s, a, reward + gamma * q[after, following])  # a terminal q stays 0
-                if q[s, a] < before if a == best[s] else q[s, a] >= q[s, best[s]]:
-                    best[s] = best_action(q, options, n_options, s)
-                if terminal[after]:
+                next_action = greedy[next_state]
+                if on_policy and not terminal[next_state]:
+                    next_action = epsilon_greedy(next_state)
+                learn(q, counts, state, action, reward + gamma * q[next_state, next_action])  # a terminal q stays 0
+                if terminal[next_state]:
                     break
-                s, previous, a = after, a, following if on_policy else choose(after)
-            returns[run, episode] = total
+                if not on_policy:
+                    next_action = epsilon_greedy(next_state)
+
+                state = next_state
+                prev_action = action
+                action = next_action
+            returns[run, episode] = episode_return
             if (episode + 1) % every == 0:
-                greedy[run, episode // every] = best
+                checkpoints[run, episode // every] = greedy

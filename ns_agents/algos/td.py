@@ -8,19 +8,27 @@ from ns_agents.neural.networks import at, masked
 
 
 def q_values(network: nn.Module, target: nn.Module, batch: Batch, double: bool) -> tuple[Tensor, Tensor, Tensor]:
-    """Q now, the Q that chooses the next action, and the Q that values it. Only double Q-learning parts them."""
+    """Q now, the Q that selects the next action, and the Q that evaluates it. Each is `[transitions, outputs]`.
+
+    In DQN the target network does both. In double DQN (van Hasselt, Guez and Silver, 2016) the online network selects.
+    """
     with torch.no_grad():
-        valuing = batch.later.through(target)
-    if double:
-        return *batch.now_and_later(network), valuing
-    return batch.now.through(network), valuing, valuing
+        evaluation_q = batch.later.through(target)
+    if not double:
+        return batch.now.through(network), evaluation_q, evaluation_q
+    q, selection_q = batch.now_and_later(network)
+    return q, selection_q, evaluation_q
 
 
-def best_value(choosing: Tensor, valuing: Tensor, allowed: Tensor) -> Tensor:
-    scores = masked(choosing, allowed)
-    return scores.amax(dim=1) if choosing is valuing else at(valuing, scores.argmax(dim=1))
+def best_value(selection_q: Tensor, evaluation_q: Tensor, allowed: Tensor) -> Tensor:
+    """The `evaluation_q` of the allowed action with the highest `selection_q`."""
+    scores = masked(selection_q, allowed)
+    if selection_q is evaluation_q:
+        return scores.amax(dim=1)
+    return at(evaluation_q, scores.argmax(dim=1))
 
 
-def td_error(value: Tensor, next_value: Tensor, reward: Tensor, continues: Tensor, gamma: float) -> Tensor:
-    """Squared, for each transition."""
-    return (value - torch.addcmul(reward, continues, next_value, value=gamma)).square()
+def squared_error(value: Tensor, next_value: Tensor, batch: Batch, gamma: float) -> Tensor:
+    """For each transition, `(value - (reward + gamma * next_value)) ** 2`. No value follows a terminal step."""
+    target = torch.addcmul(batch.reward, batch.continues, next_value, value=gamma)
+    return (value - target).square()

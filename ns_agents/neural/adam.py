@@ -13,24 +13,27 @@ class Adam:
     """
 
     def __init__(self, parameters: Iterable[Tensor], learning_rate: float) -> None:
-        self.parameters, self.learning_rate = list(parameters), learning_rate
-        self._means, self._squares = ([torch.zeros_like(part) for part in self.parameters] for _ in range(2))
+        self.parameters = list(parameters)
+        self.learning_rate = learning_rate
+        self._first_moments = [torch.zeros_like(parameter) for parameter in self.parameters]
+        self._second_moments = [torch.zeros_like(parameter) for parameter in self.parameters]
         self._steps = torch.zeros((), dtype=torch.float32, device=self.parameters[0].device)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Gradients are always dropped; d3rlpy passes the argument."""
-        for part in self.parameters:
-            part.grad = None
+        for parameter in self.parameters:
+            parameter.grad = None
 
     @torch.no_grad()
     def step(self) -> None:
+        """Update the parameters from their gradients."""
         self._steps += 1
         torch._fused_adam_(
             self.parameters,
-            [part.grad for part in self.parameters],  # type: ignore[misc]
-            self._means,
-            self._squares,
-            [],
+            [parameter.grad for parameter in self.parameters],  # type: ignore[misc]
+            self._first_moments,
+            self._second_moments,
+            [],  # the running maxima, which only AMSGrad keeps
             [self._steps] * len(self.parameters),
             lr=self.learning_rate,
             beta1=0.9,

@@ -1,6 +1,11 @@
-"""A cohort as tensors in memory, and batches of it."""
+"""A cohort as tensors in memory, and batches of it.
+
+A *row* is one logged step of the cohort. A *point* is one observation: each stay has a point for each of its rows,
+and then one for its final observation. So what follows a row's point is always `point + 1`.
+"""
 
 import copy
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,6 +16,8 @@ from torch import Tensor, nn
 from ns_envs.cohort import Cohort
 from ns_envs.scaling import Scaler
 
+SHORT_STAY = 16  # stays under twice this many steps share one length bucket, since padding them costs little
+
 
 def reward_scale(cohort: Cohort) -> float:
     """Networks see rewards divided by this, so that values lie between -1 and 1 on every task."""
@@ -19,25 +26,43 @@ def reward_scale(cohort: Cohort) -> float:
 
 @dataclass(frozen=True)
 class Histories:
-    """Time-major sequences. `pick` holds the flat positions whose outputs count; None means all."""
+    """Padded sequences for a network to read.
+
+    Attributes:
+        obs: `[time, batch, features]`.
+        prev_action: `[time, batch]`.
+        positions: For each transition, the place of its output in the flattened `[time * batch]`. None means all.
+    """
 
     obs: Tensor
     prev_action: Tensor
-    pick: Tensor | None
+    positions: Tensor | None
 
     def run(self, network: nn.Module) -> Tensor:
-        return network(self.obs, self.prev_action, None)[0].flatten(0, 1)
+        """The outputs at every place, padding included, from blank memory: `[time * batch, outputs]`."""
+        outputs, _ = network(self.obs, self.prev_action, None)
+        return outputs.flatten(0, 1)
 
     def picked(self, outputs: Tensor) -> Tensor:
-        return outputs if self.pick is None else outputs.index_select(0, self.pick)
+        """Of the outputs at every place, those of the transitions."""
+        return outputs if self.positions is None else outputs.index_select(0, self.positions)
 
     def through(self, network: nn.Module) -> Tensor:
+        """The network's outputs for each transition."""
         return self.picked(self.run(network))
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Transitions, with the histories that end at each (`now`) and one step later (`later`)."""
+    """Transitions. Each tensor has a row for each.
+
+    Attributes:
+        now: The histories that end at each transition.
+        later: The histories that end one step later.
+        label: The targets of a supervised loss, if there is one.
+        continues: 0 where the stay terminates, and 1 where the next value counts, as it does after a cut-off.
+        mean_size: The mean number of transitions in the batches of this pass over the data.
+    """
 
     now: Histories
     later: Histories
@@ -48,109 +73,149 @@ class Batch:
     continues: Tensor
     allowed: Tensor
     next_allowed: Tensor
-    usual_size: float
+    mean_size: float
 
     def mean(self, per_step: Tensor) -> Tensor:
-        """Dividing by the usual size, not this batch's, gives steps of long and short stays equal weight."""
-        return per_step.sum() / self.usual_size
+        """Dividing by the mean size, not this batch's, gives steps of long and short stays equal weight."""
+        return per_step.sum() / self.mean_size
 
     def now_and_later(self, network: nn.Module) -> tuple[Tensor, Tensor]:
         """Outputs at both steps, the later without gradients. Whole stays need only one pass."""
         outputs = self.now.run(network)
+        same_sequences = self.later.obs is self.now.obs
         with torch.no_grad():
-            later = outputs.detach() if self.later.obs is self.now.obs else self.later.run(network)
-        return self.now.picked(outputs), self.later.picked(later)
+            later_outputs = outputs.detach() if same_sequences else self.later.run(network)
+        return self.now.picked(outputs), self.later.picked(later_outputs)
 
 
 class Experience:
-    """With `window=None` a batch is `batch_size` whole stays of like length.
+    """A cohort's transitions, ready to be drawn in batches.
 
-    Otherwise it is `batch_size` steps, each with up to `window` steps of history.
+    Args:
+        cohort: The logged stays.
+        scaler: Standardises and imputes the features.
+        scale: Rewards are divided by this.
+        window: With None, a batch is `batch_size` whole stays of like length. Otherwise it is `batch_size` steps,
+            each with up to `window` steps of history.
+        device: Where the tensors are kept.
     """
 
     def __init__(self, cohort: Cohort, scaler: Scaler, scale: float, window: int | None, device: str) -> None:
-        self.cohort, self.window, self.device = cohort, window, device
-        self._labels: Tensor | None = None
-        # Each stay's final observation follows its steps, so the next point is always `point + 1`.
-        ends = cohort.offsets[1:]
+        self.cohort = cohort
+        self.window = window
+        self.device = device
         self._point_of_row = np.arange(cohort.n_steps) + cohort.stay_of_row
-        self._obs = self._tensor(scaler(np.insert(cohort.obs, ends, cohort.final_obs, axis=0)))
-        self._prev_action = self._tensor(np.insert(cohort.prev_actions, ends, cohort.actions[ends - 1]))
-        self._allowed = self._tensor(np.insert(cohort.allowed, ends, True, axis=0))
-        self._reward = self._tensor((cohort.rewards / scale).astype(np.float32))
-        self._continues = self._tensor((~(cohort.ends & cohort.terminated[cohort.stay_of_row])).astype(np.float32))
 
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+        # For each point:
+        stay_ends = cohort.offsets[1:]
+        self._obs = self._tensor(scaler(np.insert(cohort.obs, stay_ends, cohort.final_obs, axis=0)))
+        self._prev_action = self._tensor(np.insert(cohort.prev_actions, stay_ends, cohort.actions[stay_ends - 1]))
+        self._allowed = self._tensor(np.insert(cohort.allowed, stay_ends, True, axis=0))
+
+        # For each row:
+        terminates = cohort.ends & cohort.terminated[cohort.stay_of_row]
+        self._continues = self._tensor((~terminates).astype(np.float32))
+        self._reward = self._tensor((cohort.rewards / scale).astype(np.float32))
+        self._labels: Tensor | None = None
 
     def labelled(self, labels: np.ndarray) -> "Experience":
         """The same experience, whose batches carry a row of `labels` for each step."""
-        twin = copy.copy(self)
-        twin._labels = self._tensor(labels.astype(np.float32))
-        return twin
+        labelled = copy.copy(self)
+        labelled._labels = self._tensor(labels.astype(np.float32))
+        return labelled
 
     def groups(self, batch_size: int, rng: np.random.Generator) -> list[np.ndarray]:
         """One pass over the data, as the stays or the rows of each batch."""
-        if self.window is not None:
-            rows = np.resize(
-                rng.permutation(self.cohort.n_steps),
-                (-(-self.cohort.n_steps // batch_size), min(batch_size, self.cohort.n_steps)),
-            )
-            return list(rows)
-        lengths = self.cohort.lengths
-        stays = np.argsort(lengths + rng.random(len(lengths)))
-        # Bands keep one very long stay from padding a whole batch to its length.
-        bands = np.split(stays, np.flatnonzero(np.diff(np.log2(lengths[stays].clip(min=16)).astype(int))) + 1)
-        groups = [group for band in bands for group in np.array_split(band, -(-len(band) // batch_size))]
-        return [groups[place] for place in rng.permutation(len(groups))]
+        if self.window is None:
+            return self._groups_of_stays(batch_size, rng)
+        return self._groups_of_rows(batch_size, rng)
 
     def one_pass(self, batch_size: int, rng: np.random.Generator) -> Iterator[Batch]:
+        """Batches that hold every transition, in random order."""
         groups = self.groups(batch_size, rng)
-        build = self._stays if self.window is None else self._windows
-        return (self._batch(*build(group), self.cohort.n_steps / len(groups)) for group in groups)
+        mean_size = self.cohort.n_steps / len(groups)
+        build = self._batch_of_stays if self.window is None else self._batch_of_rows
+        return (build(group, mean_size) for group in groups)
 
     def forever(self, batch_size: int, rng: np.random.Generator) -> Iterator[Batch]:
+        """One pass after another."""
         while True:
             yield from self.one_pass(batch_size, rng)
 
-    def _histories(self, points: np.ndarray, pick: np.ndarray | None) -> Histories:
+    def _groups_of_rows(self, batch_size: int, rng: np.random.Generator) -> list[np.ndarray]:
+        """The last batch is filled up with rows of the first."""
+        n_rows = self.cohort.n_steps
+        shape = (math.ceil(n_rows / batch_size), min(batch_size, n_rows))
+        return list(np.resize(rng.permutation(n_rows), shape))
+
+    def _groups_of_stays(self, batch_size: int, rng: np.random.Generator) -> list[np.ndarray]:
+        """A bucket for each doubling of length keeps one very long stay from padding a whole batch to its length."""
+        lengths = self.cohort.lengths
+        tie_breakers = rng.random(len(lengths))
+        shortest_first = np.argsort(lengths + tie_breakers)
+        bucket_of_stay = np.log2(lengths[shortest_first].clip(min=SHORT_STAY)).astype(int)
+        bucket_starts = np.flatnonzero(np.diff(bucket_of_stay)) + 1
+        groups = []
+        for bucket in np.split(shortest_first, bucket_starts):
+            groups += np.array_split(bucket, math.ceil(len(bucket) / batch_size))
+        return [groups[place] for place in rng.permutation(len(groups))]
+
+    def _batch_of_stays(self, stays: np.ndarray, mean_size: float) -> Batch:
+        """Each stay is a column, padded with its last point. `now` and `later` read the same sequences."""
+        first_rows = self.cohort.first_rows[stays]
+        lengths = self.cohort.lengths[stays]
+        last_steps = lengths - self.cohort.terminated[stays]  # only a cut-off stay needs its final observation
+        time = np.arange(last_steps.max() + 1)[:, None]
+        points = self._point_of_row[first_rows] + np.minimum(time, last_steps)
+
+        step, column = np.nonzero(time < lengths)
+        next_step = np.minimum(step + 1, last_steps[column])
+        now = self._histories(points, positions=step * len(stays) + column)
+        later = Histories(now.obs, now.prev_action, self._tensor(next_step * len(stays) + column))
+        return self._batch(first_rows[column] + step, now, later, mean_size)
+
+    def _batch_of_rows(self, rows: np.ndarray, mean_size: float) -> Batch:
+        points = self._point_of_row[rows]
+        steps = self.cohort.steps[rows]
+        now = self._windows(points, steps)
+        later = self._windows(points + 1, steps + 1)
+        return self._batch(rows, now, later, mean_size)
+
+    def _windows(self, last_points: np.ndarray, steps: np.ndarray) -> Histories:
+        """A column for each window. Early in a stay it is shorter, and is padded with its last point."""
+        assert self.window is not None
+        if self.window == 1:
+            return self._histories(last_points[None], positions=None)
+        steps_back = np.minimum(steps, self.window - 1)
+        time = np.arange(steps_back.max() + 1)[:, None]
+        points = np.minimum(last_points - steps_back + time, last_points)
+        n_columns = len(last_points)
+        return self._histories(points, positions=steps_back * n_columns + np.arange(n_columns))
+
+    def _histories(self, points: np.ndarray, positions: np.ndarray | None) -> Histories:
         index = self._tensor(points.ravel())
-        obs, prev_action = self._obs.index_select(0, index), self._prev_action.index_select(0, index)
-        picked = None if pick is None else self._tensor(pick)
-        return Histories(obs.view(*points.shape, -1), prev_action.view(points.shape), picked)
+        return Histories(
+            obs=self._obs.index_select(0, index).view(*points.shape, -1),
+            prev_action=self._prev_action.index_select(0, index).view(points.shape),
+            positions=None if positions is None else self._tensor(positions),
+        )
 
-    def _stays(self, stays: np.ndarray) -> tuple[np.ndarray, Histories, Histories]:
-        first, lengths = self.cohort.first_rows[stays], self.cohort.lengths[stays]
-        last = lengths - self.cohort.terminated[stays]  # nothing is learned from what follows an ending
-        steps = np.arange(last.max() + 1)[:, None]
-        step, column = np.nonzero(steps < lengths)
-        now = self._histories(first + stays + np.minimum(steps, last), step * len(stays) + column)
-        later = self._tensor(np.minimum(step + 1, last[column]) * len(stays) + column)
-        return first[column] + step, now, Histories(now.obs, now.prev_action, later)
-
-    def _windows(self, rows: np.ndarray) -> tuple[np.ndarray, Histories, Histories]:
-        point, step = self._point_of_row[rows], self.cohort.steps[rows]
-        return rows, self._window(point, step), self._window(point + 1, step + 1)
-
-    def _window(self, point: np.ndarray, step: np.ndarray) -> Histories:
-        if self.window in (1, None):
-            return self._histories(point[None], None)
-        back = np.minimum(step, self.window - 1)
-        points = np.minimum(point - back + np.arange(back.max() + 1)[:, None], point)
-        return self._histories(points, back * len(point) + np.arange(len(point)))
-
-    def _batch(self, rows: np.ndarray, now: Histories, later: Histories, usual_size: float) -> Batch:
-        index, point = self._tensor(rows), self._tensor(self._point_of_row[rows])
-        following = point + 1
+    def _batch(self, rows: np.ndarray, now: Histories, later: Histories, mean_size: float) -> Batch:
+        row = self._tensor(rows)
+        point = self._tensor(self._point_of_row[rows])
+        next_point = point + 1
         return Batch(
             now=now,
             later=later,
-            label=None if self._labels is None else self._labels.index_select(0, index),
-            action=self._prev_action.index_select(0, following),
+            label=None if self._labels is None else self._labels.index_select(0, row),
+            action=self._prev_action.index_select(0, next_point),
             prev_action=self._prev_action.index_select(0, point),
-            reward=self._reward.index_select(0, index),
-            continues=self._continues.index_select(0, index),
+            reward=self._reward.index_select(0, row),
+            continues=self._continues.index_select(0, row),
             allowed=self._allowed.index_select(0, point),
-            next_allowed=self._allowed.index_select(0, following),
-            usual_size=usual_size,
+            next_allowed=self._allowed.index_select(0, next_point),
+            mean_size=mean_size,
         )
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device)

@@ -14,8 +14,12 @@ from ns_agents.neural.batches import Batch, Experience
 from ns_agents.neural.settings import NeuralSettings
 from ns_envs.cohort import Cohort
 
-MAX_VALIDATION_PATIENTS = 1000
-MIN_PATIENTS_TO_VALIDATE = 20
+VALIDATION_SHARE = 0.1
+MAX_VALIDATION_PATIENTS = 1000  # more would slow every epoch, and hardly change when training stops
+MIN_PATIENTS_TO_VALIDATE = 20  # with fewer, the stop would hang on one patient
+# Validation keeps no gradients, so its batches can be larger than those of training.
+VALIDATION_BATCH_STAYS = 256
+VALIDATION_BATCH_STEPS = 2048
 
 
 def hold_out(
@@ -25,11 +29,12 @@ def hold_out(
     n_patients = cohort.patient_codes.max() + 1
     if validation is not None or settings.patience is None or n_patients < MIN_PATIENTS_TO_VALIDATE:
         return cohort, validation
-    return cohort.split(min(0.1, MAX_VALIDATION_PATIENTS / n_patients), seed=seed)
+    share = min(VALIDATION_SHARE, MAX_VALIDATION_PATIENTS / n_patients)
+    return cohort.split(share, seed=seed)
 
 
 def descent(network: nn.Module, loss: Callable[[Batch], Tensor], learning_rate: float) -> Callable[[Batch], Tensor]:
-    """A function that takes one Adam step on a batch."""
+    """A function that takes one Adam step on a batch, and returns its loss."""
     optimiser = Adam(network.parameters(), learning_rate)
 
     def update(batch: Batch) -> Tensor:
@@ -44,13 +49,27 @@ def descent(network: nn.Module, loss: Callable[[Batch], Tensor], learning_rate: 
 
 def over_batches(update: Callable[[Batch], Tensor | float], batches: Iterator[Batch]) -> Callable[[int], float]:
     """A function that makes some updates and returns their mean loss."""
-    return lambda n_updates: float(sum(update(batch) for batch in islice(batches, n_updates))) / n_updates
+
+    def advance(n_updates: int) -> float:
+        total_loss = sum(update(batch) for batch in islice(batches, n_updates))
+        return float(total_loss) / n_updates
+
+    return advance
 
 
-def mean_loss(loss: Callable[[Batch], Tensor], experience: Experience) -> float:
-    batches = experience.one_pass(256 if experience.window is None else 2048, np.random.default_rng(0))
-    with torch.no_grad():
-        return float(np.mean([float(loss(batch)) for batch in batches]))
+def validation_on(held_out: Experience | None, loss: Callable[[Batch], Tensor]) -> Callable[[], float] | None:
+    """A function that measures the mean loss on the held-out stays, or None if there are none."""
+    if held_out is None:
+        return None
+    batch_size = VALIDATION_BATCH_STAYS if held_out.window is None else VALIDATION_BATCH_STEPS
+
+    def validate() -> float:
+        batches = held_out.one_pass(batch_size, np.random.default_rng(0))
+        with torch.no_grad():
+            losses = [float(loss(batch)) for batch in batches]
+        return float(np.mean(losses))
+
+    return validate
 
 
 def train(
@@ -60,10 +79,23 @@ def train(
     settings: NeuralSettings,
     updates_per_pass: int,
 ) -> np.ndarray:
-    """Train with early stopping. Returns a row for each epoch: updates, training loss, validation loss."""
+    """Train with early stopping.
+
+    Args:
+        network: Holds the weights. It is left with those of the best epoch.
+        advance: Makes a given number of updates, and returns their mean loss.
+        validate: Returns the validation loss. Without it, training runs to `settings.max_updates`.
+        settings: The length of an epoch, and when to stop.
+        updates_per_pass: The length of an epoch if the settings give none.
+
+    Returns:
+        A row for each epoch: updates so far, training loss, validation loss.
+    """
     epoch_updates = settings.epoch_updates or updates_per_pass
     history: list[tuple[int, float, float]] = []
-    best_loss, best_epoch, best_weights = math.inf, 0, None
+    best_loss = math.inf
+    best_epoch = 0
+    best_weights = None
     for epoch, done in enumerate(range(0, settings.max_updates, epoch_updates)):
         n_updates = min(epoch_updates, settings.max_updates - done)
         training_loss = advance(n_updates)
@@ -74,7 +106,9 @@ def train(
         if validate is None or settings.patience is None:
             continue
         if validation_loss <= best_loss:
-            best_loss, best_epoch, best_weights = validation_loss, epoch, copy.deepcopy(network.state_dict())
+            best_loss = validation_loss
+            best_epoch = epoch
+            best_weights = copy.deepcopy(network.state_dict())
         elif epoch - best_epoch >= settings.patience:
             break
     if best_weights is not None:

@@ -13,7 +13,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 Memory = tuple[Tensor, ...] | None
-LARGE_PRODUCT = 3_000_000  # multiplications
+LARGE_PRODUCT = 3_000_000  # multiplications; below this, converting the inputs for oneDNN costs more than it saves
+ROUND_ROWS = 64  # the usual batch sizes are multiples of this
+MASKED_SCORE = -1e9  # finite, so that multiplying by zero at a stay's end gives zero
 
 
 class Linear(nn.Linear):
@@ -24,13 +26,19 @@ class Linear(nn.Linear):
 
     def forward(self, inputs: Tensor) -> Tensor:
         size = inputs.numel()
-        worth_it = size * self.out_features >= LARGE_PRODUCT and size % (64 * self.in_features) == 0
-        if worth_it and inputs.is_cpu and inputs.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+        is_large = size * self.out_features >= LARGE_PRODUCT
+        has_round_rows = size % (ROUND_ROWS * self.in_features) == 0
+        if is_large and has_round_rows and _suits_onednn(inputs):
             return functional.linear(inputs.to_mkldnn(), self.weight, self.bias).to_dense()
         return functional.linear(inputs, self.weight, self.bias)
 
 
+def _suits_onednn(inputs: Tensor) -> bool:
+    return inputs.is_cpu and inputs.dtype == torch.float32 and torch.backends.mkldnn.is_available()
+
+
 def mlp(n_inputs: int, hidden: Sequence[int], n_outputs: int) -> nn.Sequential:
+    """Linear layers with a ReLU after each but the last."""
     layers: list[nn.Module] = []
     for fan_in, fan_out in pairwise([n_inputs, *hidden, n_outputs]):
         layers += [Linear(fan_in, fan_out), nn.ReLU(inplace=True)]
@@ -38,7 +46,7 @@ def mlp(n_inputs: int, hidden: Sequence[int], n_outputs: int) -> nn.Sequential:
 
 
 class Backbone(nn.Module):
-    """The paper's state representation: an LSTM on changing features and an MLP on static ones, then joined."""
+    """NurSpecialist's state representation: an LSTM on changing features and an MLP on static ones, then joined."""
 
     changing: Tensor
     static: Tensor
@@ -54,10 +62,13 @@ class Backbone(nn.Module):
         self.join = nn.Sequential(Linear(2 * width, width), nn.ReLU(inplace=True))
 
     def forward(self, obs: Tensor, prev_action: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
-        carried = memory and (memory[0][None], memory[1][None])
-        course, (hidden, cell) = self.lstm(obs.index_select(2, self.changing), carried)
-        patient = self.static_mlp(obs.index_select(2, self.static))
-        return self.join(torch.cat([course, patient], dim=2)), (hidden[0], cell[0])
+        if memory is not None:
+            hidden, cell = memory
+            memory = (hidden[None], cell[None])  # nn.LSTM has a first axis for its layers
+        changing_code, (hidden, cell) = self.lstm(obs.index_select(2, self.changing), memory)
+        static_code = self.static_mlp(obs.index_select(2, self.static))
+        state = self.join(torch.cat([changing_code, static_code], dim=2))
+        return state, (hidden[0], cell[0])
 
 
 class NoBackbone(nn.Module):
@@ -76,7 +87,8 @@ class Headed(nn.Module):
 
     def __init__(self, backbone: nn.Module, head: nn.Module) -> None:
         super().__init__()
-        self.backbone, self.head = backbone, head
+        self.backbone = backbone
+        self.head = head
 
     def forward(self, obs: Tensor, prev_action: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
         state, memory = self.backbone(obs, prev_action, memory)
@@ -84,9 +96,10 @@ class Headed(nn.Module):
 
 
 def masked(scores: Tensor, allowed: Tensor) -> Tensor:
-    """Finite, so that multiplying by zero at a stay's end gives zero."""
-    return torch.where(allowed, scores, -1e9)
+    """`scores`, with the actions that are not allowed ranked last."""
+    return torch.where(allowed, scores, MASKED_SCORE)
 
 
 def at(scores: Tensor, action: Tensor) -> Tensor:
+    """Each row's score of its own action."""
     return scores.gather(1, action[:, None]).squeeze(1)

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from ns_agents.neural.networks import Memory
 from ns_envs.policy import softmax
 from ns_envs.scaling import Scaler
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Trained:
     """A network with what it needs to act, and its learning curve."""
 
@@ -23,20 +24,43 @@ class Trained:
     history: np.ndarray
 
     def outputs(self, obs: np.ndarray, prev_action: np.ndarray, state: Any) -> tuple[np.ndarray, Any]:
-        """The state is the network's memory or, with a window, the recent inputs to run again."""
-        inputs, memory = (self.scaler(obs)[:, None], prev_action.astype(np.int64)[:, None]), None
-        if state is not None and self.window is None:
-            memory = tuple(torch.from_numpy(part).to(self.device) for part in state)
-        elif state is not None:
-            inputs = (np.hstack([state[0], inputs[0]]), np.hstack([state[1], inputs[1]]))
-        with torch.inference_mode():
-            time_major = (torch.from_numpy(part).to(self.device).transpose(0, 1) for part in inputs)
-            outputs, memory = self.network(*time_major, memory)
+        """The network's outputs `[batch, outputs]` at one time step, and the state to pass to the next."""
+        obs = self.scaler(obs)[:, None]
+        prev_action = prev_action.astype(np.int64)[:, None]
         if self.window is None:
-            state = memory and tuple(part.cpu().numpy() for part in memory)
-        elif self.window > 1:
-            state = tuple(part[:, 1 - self.window :] for part in inputs)
-        return outputs[-1].cpu().numpy(), state
+            return self._from_memory(obs, prev_action, state)
+        return self._from_window(obs, prev_action, state, self.window)
+
+    def _from_memory(self, obs: np.ndarray, prev_action: np.ndarray, state: Any) -> tuple[np.ndarray, Any]:
+        """The state is the network's memory."""
+        memory = None if state is None else tuple(self._tensor(part) for part in state)
+        outputs, memory = self._run(obs, prev_action, memory)
+        if memory is None:
+            return outputs, None
+        return outputs, tuple(part.cpu().numpy() for part in memory)
+
+    def _from_window(self, obs: np.ndarray, prev_action: np.ndarray, state: Any, window: int) -> tuple[np.ndarray, Any]:
+        """The state is the recent inputs, which are run again from blank memory."""
+        if state is not None:
+            earlier_obs, earlier_prev_action = state
+            obs = np.hstack([earlier_obs, obs])
+            prev_action = np.hstack([earlier_prev_action, prev_action])
+        outputs, _ = self._run(obs, prev_action, memory=None)
+        if window == 1:
+            return outputs, None
+        n_kept = window - 1
+        return outputs, (obs[:, -n_kept:], prev_action[:, -n_kept:])
+
+    def _run(self, obs: np.ndarray, prev_action: np.ndarray, memory: Memory) -> tuple[np.ndarray, Memory]:
+        """The outputs at the last step of `[batch, time, ...]` inputs."""
+        with torch.inference_mode():
+            outputs, memory = self.network(
+                self._tensor(obs).transpose(0, 1), self._tensor(prev_action).transpose(0, 1), memory
+            )
+        return outputs[-1].cpu().numpy(), memory
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
 
     def arrays(self) -> dict[str, np.ndarray]:
         weights = {f"network.{name}": value.cpu().numpy() for name, value in self.network.state_dict().items()}
@@ -44,14 +68,17 @@ class Trained:
 
 
 class NetworkPolicy:
-    """Eq. 21: the softmax of the network's first outputs, one for each action."""
+    """The softmax of the network's first outputs, one for each action (Eq. 21 of the NurSpecialist paper)."""
 
     def __init__(self, trained: Trained, temperature: float) -> None:
-        self.trained, self.temperature, self.history = trained, temperature, trained.history
+        self.trained = trained
+        self.temperature = temperature
+        self.history = trained.history
 
     def step(self, obs: np.ndarray, prev_action: np.ndarray, allowed: np.ndarray, state: Any) -> tuple[np.ndarray, Any]:
         outputs, state = self.trained.outputs(obs, prev_action, state)
-        return softmax(outputs[:, : allowed.shape[1]], allowed, self.temperature), state
+        scores = outputs[:, : allowed.shape[1]]
+        return softmax(scores, allowed, self.temperature), state
 
     def arrays(self) -> dict[str, np.ndarray]:
         return self.trained.arrays()

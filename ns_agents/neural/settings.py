@@ -9,10 +9,20 @@ from ns_agents.settings import Count, Fraction, Positive, Widths
 
 @dataclass(frozen=True, kw_only=True)
 class NeuralSettings:
-    """Validation runs every `epoch_updates` updates (None: after each pass over the data).
+    """The settings that every neural agent shares.
 
-    Training stops after `patience` such epochs without a better validation loss, and keeps the best weights.
-    With `patience=None` it holds out no stays and keeps the last weights.
+    Args:
+        hidden: The widths of the MLPs' hidden layers. The first is also the width of any LSTM. One number means two
+            layers.
+        batch_size: The steps in a batch.
+        learning_rate: Adam's learning rate.
+        gamma: The discount in training.
+        max_updates: The most gradient steps.
+        epoch_updates: The updates in an epoch, after which the validation loss is measured. None means one pass over
+            the data.
+        patience: Training stops after this many epochs without a better validation loss, and keeps the best weights.
+            With None it holds out no stays and keeps the last weights.
+        device: Where torch trains, such as `"cuda"`.
     """
 
     hidden: Widths = (64, 64)

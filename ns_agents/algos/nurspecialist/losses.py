@@ -8,13 +8,16 @@ from ns_envs.envs.nurse import CONTINUE, REQUEST
 
 
 def other_actions(prev_action: Tensor, allowed: Tensor) -> Tensor:
-    return allowed & (torch.arange(allowed.shape[1], device=allowed.device) != prev_action[:, None])
+    """A mask of the allowed actions that would change the treatment."""
+    actions = torch.arange(allowed.shape[1], device=allowed.device)
+    return allowed & (actions != prev_action[:, None])
 
 
 def nurse_options(prev_action: Tensor, allowed: Tensor) -> Tensor:
     """Whether she can continue, and whether a request can change anything."""
     can_continue = (prev_action >= 0) & at(allowed, prev_action.clamp(min=0))
-    return torch.stack([can_continue, other_actions(prev_action, allowed).any(dim=1)], dim=1)
+    can_change = other_actions(prev_action, allowed).any(dim=1)
+    return torch.stack([can_continue, can_change], dim=1)
 
 
 def logged_request(action: Tensor, prev_action: Tensor) -> Tensor:
@@ -36,13 +39,17 @@ def consistency(
     """
     request = logged_request(action, prev_action)
     candidates = other_actions(prev_action, allowed) if best_other else allowed
-    worth = torch.where(request == REQUEST, masked(q_specialist, candidates).amax(dim=1), at(q_specialist, action))
-    return (at(q_nurse, request) - worth).square() * (prev_action >= 0)
+    request_value = masked(q_specialist, candidates).amax(dim=1)
+    continue_value = at(q_specialist, action)
+    target = torch.where(request == REQUEST, request_value, continue_value)
+    nurse_decides = prev_action >= 0
+    return (at(q_nurse, request) - target).square() * nurse_decides
 
 
 def miscommunication(q_specialist: Tensor, q_nurse: Tensor, prev_action: Tensor, allowed: Tensor) -> Tensor:
-    """Eq. 5 and 6: on a missed or unnecessary request, the squared lead of the nurse's wrong action."""
+    """Eq. 5 and 6: on a missed or unnecessary request, the squared margin by which the wrong action leads."""
     specialist_changes = masked(q_specialist, allowed).argmax(dim=1) != prev_action
-    lead = q_nurse[:, CONTINUE] - q_nurse[:, REQUEST]
-    wrong_lead = torch.where(specialist_changes, lead, -lead).relu()
-    return wrong_lead.square() * nurse_options(prev_action, allowed).all(dim=1)
+    continue_margin = q_nurse[:, CONTINUE] - q_nurse[:, REQUEST]
+    wrong_margin = torch.where(specialist_changes, continue_margin, -continue_margin).relu()
+    nurse_has_choice = nurse_options(prev_action, allowed).all(dim=1)
+    return wrong_margin.square() * nurse_has_choice

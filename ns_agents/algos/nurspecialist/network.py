@@ -6,70 +6,100 @@ from torch import Tensor, nn
 
 from ns_agents.neural.networks import Backbone, Memory, mlp
 
+NURSE_ACTIONS = 2  # continue and request
+# The two agents' columns in the network's outputs.
+SPECIALIST = np.s_[:, :-NURSE_ACTIONS]
+NURSE = np.s_[:, -NURSE_ACTIONS:]
+LSTM_PARTS = 2  # an LSTM layer's memory is its hidden state and its cell state
+HEAD_PARTS = 2 * LSTM_PARTS  # a recurrent head has two layers
+
 
 def centred(advantages: Tensor) -> Tensor:
+    """As in a dueling network, advantages have a mean of 0, so that the shared value is identified."""
     return advantages - advantages.mean(dim=-1, keepdim=True)
 
 
-class Speaker(nn.Module):
-    """The nurse or the specialist: two LSTM layers, then an MLP. It hears the other's latest advantages."""
+class RecurrentHead(nn.Module):
+    """The nurse or the specialist: two LSTM layers, then an MLP. Its message is the other's latest advantages."""
 
-    def __init__(self, n_inputs: int, n_heard: int, hidden: tuple[int, ...], n_outputs: int) -> None:
+    def __init__(self, n_inputs: int, message_width: int, hidden: tuple[int, ...], n_outputs: int) -> None:
         super().__init__()
-        self.lower, self.upper = nn.LSTMCell(n_inputs + n_heard, hidden[0]), nn.LSTMCell(hidden[0], hidden[0])
-        self.head = mlp(hidden[0], hidden, n_outputs)
+        width = hidden[0]
+        self.lower = nn.LSTMCell(n_inputs + message_width, width)
+        self.upper = nn.LSTMCell(width, width)
+        self.head = mlp(width, hidden, n_outputs)
 
-    def forward(self, inputs: Tensor, heard: Tensor, memory: tuple[Tensor, ...]) -> tuple[Tensor, Memory]:
-        lower = self.lower(torch.cat([inputs, heard], dim=1), memory[:2])
-        upper = self.upper(lower[0], memory[2:])
-        return centred(self.head(upper[0])), (*lower, *upper)
+    def forward(self, inputs: Tensor, message: Tensor, memory: tuple[Tensor, ...]) -> tuple[Tensor, Memory]:
+        lower_hidden, lower_cell = self.lower(torch.cat([inputs, message], dim=1), memory[:LSTM_PARTS])
+        upper_hidden, upper_cell = self.upper(lower_hidden, memory[LSTM_PARTS:])
+        advantages = centred(self.head(upper_hidden))
+        return advantages, (lower_hidden, lower_cell, upper_hidden, upper_cell)
 
 
-class Conversation(nn.Module):
-    """COMMUNICATION_FORWARD: at each step the nurse speaks, then the specialist."""
+class CommunicatingHeads(nn.Module):
+    """COMMUNICATION_FORWARD: at each step the nurse gives her advantages, then the specialist.
+
+    The memory is the specialist's latest advantages, then the nurse's own memory, then the specialist's.
+    """
 
     def __init__(self, hidden: tuple[int, ...], n_actions: int) -> None:
         super().__init__()
-        self.nurse = Speaker(hidden[0] + n_actions, n_actions, hidden, 2)
-        self.specialist = Speaker(hidden[0], 2, hidden, n_actions)
-        self.memory_widths = [n_actions] + [hidden[0]] * 8
+        width = hidden[0]
+        self.nurse = RecurrentHead(width + n_actions, n_actions, hidden, NURSE_ACTIONS)
+        self.specialist = RecurrentHead(width, NURSE_ACTIONS, hidden, n_actions)
+        self.memory_widths = [n_actions] + [width] * (2 * HEAD_PARTS)
 
     def forward(self, states: Tensor, nurse_inputs: Tensor, memory: Memory) -> tuple[Tensor, Tensor, Memory]:
-        memory = memory or tuple(states.new_zeros(states.shape[1], width) for width in self.memory_widths)
-        specialist, nurse_memory, specialist_memory = memory[0], memory[1:5], memory[5:]
-        said = []
+        if memory is None:
+            batch_size = states.shape[1]
+            memory = tuple(states.new_zeros(batch_size, width) for width in self.memory_widths)
+        specialist = memory[0]
+        nurse_memory = memory[1 : 1 + HEAD_PARTS]
+        specialist_memory = memory[1 + HEAD_PARTS :]
+        nurse_by_step = []
+        specialist_by_step = []
         for state, nurse_input in zip(states.unbind(), nurse_inputs.unbind(), strict=True):
             nurse, nurse_memory = self.nurse(nurse_input, specialist, nurse_memory)
             specialist, specialist_memory = self.specialist(state, nurse, specialist_memory)
-            said.append((specialist, nurse))
-        specialists, nurses = map(torch.stack, zip(*said, strict=True))
-        return specialists, nurses, (specialist, *nurse_memory, *specialist_memory)
+            nurse_by_step.append(nurse)
+            specialist_by_step.append(specialist)
+        memory = (specialist, *nurse_memory, *specialist_memory)
+        return torch.stack(specialist_by_step), torch.stack(nurse_by_step), memory
 
 
-class Silence(nn.Module):
-    """The paper's non-communicative heads: an MLP each."""
+class IndependentHeads(nn.Module):
+    """The paper's non-communicative heads: an MLP each, without memory."""
 
     def __init__(self, hidden: tuple[int, ...], n_actions: int) -> None:
         super().__init__()
-        self.nurse, self.specialist = mlp(hidden[0] + n_actions, hidden, 2), mlp(hidden[0], hidden, n_actions)
+        width = hidden[0]
+        self.nurse = mlp(width + n_actions, hidden, NURSE_ACTIONS)
+        self.specialist = mlp(width, hidden, n_actions)
 
     def forward(self, states: Tensor, nurse_inputs: Tensor, memory: Memory) -> tuple[Tensor, Tensor, Memory]:
         return centred(self.specialist(states)), centred(self.nurse(nurse_inputs)), ()
 
 
 class NurSpecialistNetwork(nn.Module):
-    """MAIN_FORWARD. Outputs the specialist's Q for each treatment, then the nurse's for continue and request."""
+    """MAIN_FORWARD. Outputs the specialist's Q for each treatment, then the nurse's for continue and request.
+
+    The memory is the backbone's, then the heads'.
+    """
 
     def __init__(self, static: np.ndarray, hidden: tuple[int, ...], n_actions: int, communication: bool) -> None:
         super().__init__()
         self.n_actions = n_actions
         self.backbone = Backbone(static, hidden[0])
         self.value = mlp(hidden[0], hidden, 1)
-        self.advantages = (Conversation if communication else Silence)(hidden, n_actions)
+        heads = CommunicatingHeads if communication else IndependentHeads
+        self.advantages = heads(hidden, n_actions)
 
     def forward(self, obs: Tensor, prev_action: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
-        states, backbone_memory = self.backbone(obs, prev_action, memory and memory[:2])
-        previous = prev_action[..., None] == torch.arange(self.n_actions, device=obs.device)
-        nurse_inputs = torch.cat([states, previous.float()], dim=2)
-        specialist, nurse, memory = self.advantages(states, nurse_inputs, memory and memory[2:])
-        return self.value(states) + torch.cat([specialist, nurse], dim=2), (*backbone_memory, *memory)
+        backbone_memory = None if memory is None else memory[:LSTM_PARTS]
+        heads_memory = None if memory is None else memory[LSTM_PARTS:]
+        states, next_backbone_memory = self.backbone(obs, prev_action, backbone_memory)
+        prev_one_hot = prev_action[..., None] == torch.arange(self.n_actions, device=obs.device)
+        nurse_inputs = torch.cat([states, prev_one_hot.float()], dim=2)
+        specialist, nurse, next_heads_memory = self.advantages(states, nurse_inputs, heads_memory)
+        q = self.value(states) + torch.cat([specialist, nurse], dim=2)
+        return q, (*next_backbone_memory, *next_heads_memory)

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ns_agents.algos.nurspecialist.network import NURSE, NURSE_ACTIONS, SPECIALIST
 from ns_agents.neural.policy import NetworkPolicy, Trained
 from ns_envs.envs.nurse import REQUEST
 from ns_envs.policy import one_hot, softmax
@@ -13,6 +14,8 @@ FIXED_REQUEST_CHANCE = {"absent": 1.0, "random": 0.5, "continue": 0.0}
 
 
 class NurSpecialistPolicy(NetworkPolicy):
+    """Keeps the previous treatment unless the nurse asks. She must ask if that treatment is not allowed."""
+
     def __init__(self, trained: Trained, temperature: float, nurse: Nurse = "learned") -> None:
         super().__init__(trained, temperature)
         self.nurse = nurse
@@ -23,11 +26,11 @@ class NurSpecialistPolicy(NetworkPolicy):
         """The chance that the specialist is asked, the specialist's probabilities, and the next state."""
         q, state = self.trained.outputs(obs, prev_action, state)
         if self.nurse == "learned":
-            request = softmax(q[:, -2:], np.ones(2, bool), self.temperature)[:, REQUEST]
+            request = softmax(q[NURSE], np.ones(NURSE_ACTIONS, bool), self.temperature)[:, REQUEST]
         else:
             request = np.full(len(obs), FIXED_REQUEST_CHANCE[self.nurse])
         can_continue = (one_hot(prev_action, allowed.shape[1]) * allowed).any(axis=1)
-        specialist = softmax(q[:, :-2], self.options(prev_action, allowed), self.temperature)
+        specialist = softmax(q[SPECIALIST], self.options(prev_action, allowed), self.temperature)
         return np.where(can_continue, request, 1.0), specialist, state
 
     def options(self, prev_action: np.ndarray, allowed: np.ndarray) -> np.ndarray:
@@ -36,5 +39,5 @@ class NurSpecialistPolicy(NetworkPolicy):
 
     def step(self, obs: np.ndarray, prev_action: np.ndarray, allowed: np.ndarray, state: Any) -> tuple[np.ndarray, Any]:
         request, specialist, state = self.roles(obs, prev_action, allowed, state)
-        kept = one_hot(prev_action, allowed.shape[1])
-        return (1 - request[:, None]) * kept + request[:, None] * specialist, state
+        unchanged = one_hot(prev_action, allowed.shape[1])
+        return (1 - request[:, None]) * unchanged + request[:, None] * specialist, state

@@ -14,8 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ns_agents.algos.nurspecialist import losses
-from ns_agents.algos.nurspecialist.agent import NURSE, SPECIALIST
-from ns_agents.algos.nurspecialist.network import NurSpecialistNetwork
+from ns_agents.algos.nurspecialist.network import NURSE, SPECIALIST, NurSpecialistNetwork
 from ns_agents.algos.nurspecialist.policy import NurSpecialistPolicy
 from ns_agents.algos.planner import Planner
 from ns_agents.neural.agent import NeuralAgent
@@ -29,21 +28,30 @@ from ns_envs.policy import count_steps, one_hot, restrict
 
 
 class SafePolicy(NurSpecialistPolicy):
+    """Keeps to the actions that `supported[state, action]` marks, unless none of them is allowed.
+
+    Its state is the step of the stay, and then the network's own state if it has one.
+    """
+
     def __init__(self, trained: Trained, states: States, supported: np.ndarray) -> None:
         super().__init__(trained, temperature=1.0)
-        self.states, self.supported = states, supported
+        self.states = states
+        self.supported = supported
 
     def roles(
         self, obs: np.ndarray, prev_action: np.ndarray, allowed: np.ndarray, state: Any
     ) -> tuple[np.ndarray, np.ndarray, Any]:
-        step, memory = count_steps(state and state[0], len(obs)), state and (state[1:] or None)
-        supported = restrict(self.supported[self.states.of(obs, step, prev_action)], allowed) > 0
-        request, specialist, memory = super().roles(obs, prev_action, supported, memory)
-        return request, specialist, (step, *(memory or ()))
+        prev_step, *network_state = state or (None,)
+        step = count_steps(prev_step, len(obs))
+        logged_here = self.supported[self.states.of(obs, step, prev_action)]
+        supported = restrict(logged_here, allowed) > 0
+        request, specialist, next_state = super().roles(obs, prev_action, supported, tuple(network_state) or None)
+        return request, specialist, (step, *(next_state or ()))
 
     def options(self, prev_action: np.ndarray, allowed: np.ndarray) -> np.ndarray:
         """A request means a change, if there is anything to change to."""
-        return restrict(1 - one_hot(prev_action, allowed.shape[1]), allowed) > 0
+        changes = 1 - one_hot(prev_action, allowed.shape[1])
+        return restrict(changes, allowed) > 0
 
     def arrays(self) -> dict[str, np.ndarray]:
         return super().arrays() | self.states.arrays() | {"supported": self.supported}
@@ -51,7 +59,22 @@ class SafePolicy(NurSpecialistPolicy):
 
 @dataclass(frozen=True, kw_only=True)
 class SafeNurSpecialist(NeuralAgent):
-    """`min_count`, `pessimism` and `gamma` are the planner's. Its targets have no memory, hence `window=1`."""
+    """NurSpecialist's network, taught by `planner` and kept to the actions that were logged in the patient's state.
+
+    The nurse learns when the plan changes the treatment, and the specialist what it changes to. A request always
+    means a change. This way of training is the library's own, and the network is the paper's.
+
+    Source: Luo, Watkinson and Zhu, NurSpecialist: duel-agent reinforcement learning for dynamic hospitalised
+    intervention regimes using electronic health records (2022).
+
+    Args:
+        gamma: The planner's discount.
+        window: How many steps of history the network sees. The plan has no memory, so one is enough.
+        target_period: Has no effect, since the targets are the planner's.
+        communication: Whether each hears the other's advantages through LSTMs (Algorithm 1), or is a plain MLP.
+        min_count: For the planner, an action's effect counts half when it is logged this often in a state.
+        pessimism: How many posterior standard deviations the planner takes off each effect.
+    """
 
     hidden: Widths = (128, 128)
     batch_size: Count = 256
@@ -71,22 +94,24 @@ class SafeNurSpecialist(NeuralAgent):
     def loss(self, network: NurSpecialistNetwork, target: Any, batch: Batch) -> Tensor:
         """The cross-entropy of Eq. 22 against the plan, as the sum of the nurse's part and the specialist's."""
         assert batch.label is not None
-        scores, others = batch.now.through(network), losses.other_actions(batch.prev_action, batch.allowed)
-        changes = batch.label * others
-        request = changes.sum(dim=1)
-        nurse = functional.cross_entropy(scores[NURSE], torch.stack([1 - request, request], dim=1), reduction="none")
-        specialist = functional.cross_entropy(masked(scores[SPECIALIST], others), changes, reduction="none")
-        return batch.mean(nurse + specialist)
+        scores = batch.now.through(network)
+        changes = losses.other_actions(batch.prev_action, batch.allowed)
+        change_probs = batch.label * changes
+        request_chance = change_probs.sum(dim=1)
+        nurse_probs = torch.stack([1 - request_chance, request_chance], dim=1)
+        nurse_loss = functional.cross_entropy(scores[NURSE], nurse_probs, reduction="none")
+        specialist_loss = functional.cross_entropy(masked(scores[SPECIALIST], changes), change_probs, reduction="none")
+        return batch.mean(nurse_loss + specialist_loss)
 
     def fit(self, cohort: Cohort, *, seed: int, validation: Cohort | None = None) -> SafePolicy:
-        plan = Planner(min_count=self.min_count, pessimism=self.pessimism, gamma=self.gamma).fit(cohort, seed=seed)
-        trained = self.train(
-            cohort,
-            seed,
-            validation,
-            lambda part: plan.probs(part.obs, part.steps, part.prev_actions, part.allowed),
-        )
-        return SafePolicy(trained, plan.states, plan.clinicians.counts > 0)
+        planner = Planner(min_count=self.min_count, pessimism=self.pessimism, gamma=self.gamma)
+        plan = planner.fit(cohort, seed=seed)
+
+        def planned_probs(part: Cohort) -> np.ndarray:
+            return plan.probs(part.obs, part.steps, part.prev_actions, part.allowed)
+
+        trained = self.train(cohort, seed, validation, labels=planned_probs)
+        return SafePolicy(trained, plan.states, supported=plan.clinicians.counts > 0)
 
     def restore(self, schema: Schema, arrays: Mapping[str, np.ndarray]) -> SafePolicy:
-        return SafePolicy(self.retrieve(schema, arrays), States.restore(arrays), arrays["supported"])
+        return SafePolicy(self.restore_network(schema, arrays), States.restore(arrays), arrays["supported"])
