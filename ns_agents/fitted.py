@@ -6,6 +6,7 @@ import json
 import secrets
 import zipfile
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -112,15 +113,17 @@ class NamedAgent:
         agent: The wrapped agent.
         name: The name that it was made by.
         given: The settings that were passed to `make`.
+        factory: The class or function that made it.
     """
 
     agent: Agent
     name: str
     given: dict[str, Any]
+    factory: Callable[..., Agent]
 
     def __post_init__(self) -> None:
         # `help` prefers an instance's own docstring to that of its class.
-        object.__setattr__(self, "__doc__", describe(type(self.agent), self.settings))
+        object.__setattr__(self, "__doc__", describe(self.factory, self.settings))
 
     def __repr__(self) -> str:
         settings = "".join(f", {name}={value!r}" for name, value in self.given.items())
@@ -169,7 +172,7 @@ def build(name: str, target: registry.Target, settings: dict[str, Any]) -> Named
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"{name}.{first['loc'][0]} cannot be {first['input']!r}. {first['msg']}.") from None
-    return NamedAgent(agent, name, settings)
+    return NamedAgent(agent, name, settings, factory)
 
 
 def make(name: str, /, **settings: Any) -> NamedAgent:

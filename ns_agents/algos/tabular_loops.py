@@ -113,7 +113,7 @@ def interact(
         every: The episodes between two checkpoints.
         rng: Draws the transitions and the exploration.
     """
-    # The helpers are closures over plain arrays, which numba inlines without counting references at each step.
+    # The helpers are closures, and take no array: passing one to a function slows this loop measurably.
     outcome_of, first, next_states, cumulative, guide, terminal, options, n_options, switch_cost, horizon = world
     on_policy, gamma, epsilon, step_sizes = rule
     start_distribution = len(first) - 2
@@ -136,13 +136,10 @@ def interact(
             return options[state, int(uniform / epsilon * n_options[state])]
         return greedy[state]
 
-    def learn(q: np.ndarray, counts: np.ndarray, state: int, action: int, target: float) -> None:
-        old_value = q[state, action]
-        update(q, counts, step_sizes, state, action, target)
-        greedy_fell = action == greedy[state] and q[state, action] < old_value
-        rival_caught_up = action != greedy[state] and q[state, action] >= q[state, greedy[state]]
-        if greedy_fell or rival_caught_up:
-            greedy[state] = best_action(q, options, n_options, state)
+    def may_change_greedy(state: int, action: int, old_value: float, new_value: float, greedy_value: float) -> bool:
+        if action == greedy[state]:
+            return new_value < old_value
+        return new_value >= greedy_value
 
     for run in range(len(tables)):
         q = tables[run]
@@ -164,7 +161,12 @@ def interact(
                 next_action = greedy[next_state]
                 if on_policy and not terminal[next_state]:
                     next_action = epsilon_greedy(next_state)
-                learn(q, counts, state, action, reward + gamma * q[next_state, next_action])  # a terminal q stays 0
+                target = reward + gamma * q[next_state, next_action]  # a terminal q stays 0
+                old_value = q[state, action]
+                update(q, counts, step_sizes, state, action, target)
+                if may_change_greedy(state, action, old_value, q[state, action], q[state, greedy[state]]):
+                    greedy[state] = best_action(q, options, n_options, state)
+
                 if terminal[next_state]:
                     break
                 if not on_policy:

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import warnings
 
 import gymnasium as gym
 import numpy as np
@@ -122,6 +123,21 @@ def test_the_planner_keeps_a_treatment_when_switching_costs_more_than_it_gains()
     task = ns_envs.load_task("sepsis", n_patients=3000, seed=77, switch_cost=20)
     played = ns_envs.draw_cohort(task.simulator, 500, policy=ns_agents.make("planner").fit(task.train))
     assert played.returns().mean() > task.train.returns().mean() + 30
+
+
+def stays_paid_at_every_step(length):
+    """The pay depends on a reading that never changes, in a way that a linear prognosis cannot see."""
+    readings = np.repeat([-1, 0, 1] * 4, length)
+    actions = np.resize([0, 1], (12, length))
+    return cohort_of(actions, (readings != 0).reshape(12, length), obs=readings[:, None])
+
+
+def test_the_planner_says_when_it_stops_short_of_a_stay_without_converging():
+    with pytest.warns(RuntimeWarning, match="not converged after 100 sweeps.*longest stay has 400"):
+        ns_agents.make("planner").fit(stays_paid_at_every_step(400))
+    with warnings.catch_warnings(action="error"):
+        ns_agents.make("planner", gamma=0.5).fit(stays_paid_at_every_step(400))
+        ns_agents.make("planner").fit(stays_paid_at_every_step(20))
 
 
 def test_stored_policies_give_the_same_probabilities_in_a_new_process(tmp_path):

@@ -6,7 +6,7 @@ from ns_agents import registry
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("agent", nargs="?", help="show this agent's settings and their defaults")
+    parser.add_argument("agent", nargs="?", help="describe this agent, its settings and their defaults")
 
 
 def main(args: argparse.Namespace) -> int:
@@ -15,8 +15,7 @@ def main(args: argparse.Namespace) -> int:
             source = target if isinstance(target, str) else target.__qualname__
             print(f"{name:<14} {source}")
         return 0
-    from ns_agents.bench.runs.plan import setting_names
+    from ns_agents.descriptions import describe
 
-    for name, parameter in setting_names(args.agent).items():
-        print(f"{name:<24} {parameter.default!r}")
+    print(describe(registry.resolve(registry.find(args.agent))))
     return 0
