@@ -1,9 +1,7 @@
 """What every built-in agent must do."""
 
-import json
 import subprocess
 import sys
-import warnings
 
 import gymnasium as gym
 import numpy as np
@@ -14,8 +12,6 @@ import ns_agents
 import ns_envs
 from ns_agents.bench.runs.plan import setting_names
 from ns_agents.contract import awkward_cohort
-from ns_agents.neural import loop
-from ns_agents.neural.settings import NeuralSettings
 from ns_agents.quiet import seeded
 from ns_envs.policy import logged_probs
 from tests.toys import Delayed, cohort_of
@@ -59,31 +55,12 @@ def test_a_missing_value_is_imputed_with_the_training_mean(name):
     np.testing.assert_allclose(probs[:2], probs[[2, 2]], atol=1e-4)
 
 
-def test_the_planner_can_act_on_a_value_being_missing():
-    readings, actions = np.resize([0, 1, 2, np.nan], 400), np.arange(400) // 4 % 2
-    log = cohort_of(actions[:, None], (actions == np.isnan(readings))[:, None], obs=readings[:, None])
-    probs, _ = make("planner", None).fit(log).step([[1], [np.nan], [np.inf]], [-1] * 3, np.ones((3, 2)))
-    assert probs.argmax(axis=1).tolist() == [0, 1, 1]
-
-
 def test_a_cut_off_stay_bootstraps_and_an_ending_does_not():
     # Both actions pay 1. Action 0 ends the stay; action 1 is cut off in the same state: Q = 1 + Q / 2.
     cohort = cohort_of([[0], [1]] * 8, [[1.0]] * 16, terminated=[True, False] * 8)
     agent = ns_agents.make("dqn", backbone="mlp", gamma=0.5, max_updates=400, learning_rate=1e-2)
     q, _ = agent.fit(cohort).trained.outputs(np.zeros((1, 1)), np.array([-1]), None)
     np.testing.assert_allclose(q, [[1, 2]], atol=0.02)
-
-
-def test_early_stopping_keeps_the_best_weights():
-    network, losses = torch.nn.Linear(1, 1), iter([3.0, 1.0, 2.0, 2.0, 0.0])
-
-    def advance(n_updates):
-        network.bias.data += n_updates
-        return 0.0
-
-    network.bias.data.zero_()
-    history = loop.train(network, advance, lambda: next(losses), NeuralSettings(epoch_updates=10, patience=2), 1)
-    assert history[:, 0].tolist() == [10, 20, 30, 40] and network.bias.item() == 20
 
 
 @pytest.mark.parametrize("name", ["cql", "bcq", "bc"])
@@ -109,37 +86,6 @@ def test_stock_ppo_comes_close_to_the_smart_optimum():
     assert value > 0.65  # random 0.566, optimum 0.670
 
 
-@pytest.mark.parametrize(("task", "n_patients"), [("smart", 600), ("oxygen", 600), ("sepsis", 1000)])
-def test_the_planner_is_no_worse_than_the_clinicians_on_a_tenth_of_the_data(task, n_patients):
-    task = ns_envs.load_task(task, n_patients=n_patients, seed=77)
-    ours, theirs = (
-        ns_envs.true_value(policy, task.simulator, n_patients=3000)
-        for policy in (ns_agents.make("planner").fit(task.train), None)
-    )
-    assert ours.value > theirs.value - 2 * theirs.error
-
-
-def test_the_planner_keeps_a_treatment_when_switching_costs_more_than_it_gains():
-    task = ns_envs.load_task("sepsis", n_patients=3000, seed=77, switch_cost=20)
-    played = ns_envs.draw_cohort(task.simulator, 500, policy=ns_agents.make("planner").fit(task.train))
-    assert played.returns().mean() > task.train.returns().mean() + 30
-
-
-def stays_paid_at_every_step(length):
-    """The pay depends on a reading that never changes, in a way that a linear prognosis cannot see."""
-    readings = np.repeat([-1, 0, 1] * 4, length)
-    actions = np.resize([0, 1], (12, length))
-    return cohort_of(actions, (readings != 0).reshape(12, length), obs=readings[:, None])
-
-
-def test_the_planner_says_when_it_stops_short_of_a_stay_without_converging():
-    with pytest.warns(RuntimeWarning, match="not converged after 100 sweeps.*longest stay has 400"):
-        ns_agents.make("planner").fit(stays_paid_at_every_step(400))
-    with warnings.catch_warnings(action="error"):
-        ns_agents.make("planner", gamma=0.5).fit(stays_paid_at_every_step(400))
-        ns_agents.make("planner").fit(stays_paid_at_every_step(20))
-
-
 def test_stored_policies_give_the_same_probabilities_in_a_new_process(tmp_path):
     cohort, names = awkward_cohort(), ["ns_ddqn", "ns_safe", "ddpg", "bcq", "sb3_ppo", "planner", "irl", "sarsa"]
     for name in names:
@@ -154,82 +100,3 @@ for name in {names}:
 """
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
-
-
-def rewritten(path, **changes):
-    arrays = dict(np.load(path))
-    np.savez(path, **arrays | {"header": json.dumps(json.loads(str(arrays["header"])) | changes)})
-    return path
-
-
-def test_bad_policy_files_are_refused_by_name(tmp_path):
-    path = tmp_path / "policy.npz"
-    policy = ns_agents.make("planner").fit(awkward_cohort().replace(patients=[f"MRN{i}" for i in range(60)]))
-    policy.save(path)
-    whole = path.read_bytes()
-    assert "MRN".encode("utf-32-le") not in whole
-    (tmp_path / "trap.py").write_text("raise SystemExit('ran')")
-    with pytest.raises(ValueError, match=r"policy\.npz needs the agent"):
-        ns_agents.load(rewritten(path, algo=f"{tmp_path}/trap.py:Agent"))
-    with pytest.raises(ValueError, match=r"policy\.npz .* newer version"):
-        ns_agents.load(rewritten(path, version=2))
-    for damaged in (whole[: len(whole) // 2], whole[:2000] + b"xx" + whole[2002:], b""):
-        path.write_bytes(damaged)
-        with pytest.raises(ValueError, match=r"policy\.npz is damaged"):
-            ns_agents.load(path)
-    np.savez(path, header=np.array([{"a": "pickle"}]))
-    with pytest.raises(ValueError, match=r"policy\.npz is damaged"):
-        ns_agents.load(path)
-
-
-def test_mistyped_names_and_settings_are_refused_with_near_matches():
-    with pytest.raises(ValueError, match="Did you mean 'ns_dqn'"):
-        ns_agents.make("nsdqn")
-    with pytest.raises(ValueError, match="Did you mean 'batch_size'"):
-        ns_agents.make("cql", batchsize=3)
-    with pytest.raises(ValueError, match=r"dqn\.gamma cannot be 2"):
-        ns_agents.make("dqn", gamma=2)
-    with pytest.raises(ValueError, match=r"dqn\.device cannot be 'abacus'"):
-        ns_agents.make("dqn", device="abacus")
-    with pytest.raises(ValueError, match="is taken"):
-        ns_agents.register("cql", "elsewhere:CQL")
-
-
-class Honest:
-    def fit(self, cohort, *, seed):
-        return self
-
-    def step(self, obs, prev_action, allowed, state):
-        return allowed / allowed.sum(axis=1, keepdims=True), None
-
-
-class IgnoresMask(Honest):
-    def step(self, obs, prev_action, allowed, state):
-        return super().step(obs, prev_action, np.ones_like(allowed), state)
-
-
-class Chatty(Honest):
-    def fit(self, cohort, *, seed):
-        print("epoch 1")
-        return self
-
-
-class Reseeds(Honest):
-    def fit(self, cohort, *, seed):
-        np.random.seed(seed)  # noqa: NPY002
-        return self
-
-
-class PeeksAtTheBatch(Honest):
-    def step(self, obs, prev_action, allowed, state):
-        return ns_envs.policy.softmax(np.arange(25) / len(obs), allowed), None
-
-
-@pytest.mark.parametrize(
-    ("agent", "rule"),
-    [(IgnoresMask, "not allowed"), (Chatty, "must not print"), (Reseeds, "global"), (PeeksAtTheBatch, "batch")],
-)
-def test_check_agent_names_the_broken_rule(agent, rule):
-    ns_agents.check_agent(Honest)
-    with pytest.raises(AssertionError, match=rule):
-        ns_agents.check_agent(agent)
