@@ -63,10 +63,12 @@ class Dynamics(ABC):
         if not self.masked:
             return action
         allowed = self.allowed(state)
-        is_allowed = allowed[action] if allowed.ndim == 1 else allowed[np.arange(len(allowed)), action]
+        if allowed.ndim == 1:
+            return action if allowed[action] else sample(allowed, rng)
+        is_allowed = allowed[np.arange(len(allowed)), action]
         if is_allowed.all():
             return action
-        return np.where(is_allowed, action, sample(allowed, rng))[()]
+        return np.where(is_allowed, action, sample(allowed, rng))
 
     def control_variate(self, state: Any, action: Any, next_state: Any, reward: Any) -> Any:
         """A term with mean zero under any policy. Taking it off the reward lowers the variance of the return."""

@@ -40,7 +40,7 @@ class Replay(LoggedDynamics):
     def applied_action(self, state: Any, action: Any, rng: np.random.Generator) -> Any:
         if self.on_mismatch == "follow":
             return self._logged_action[state]
-        return super().applied_action(state, action, rng)
+        return super().applied_action(state, action, rng) if self.masked else action
 
     def advance(self, state: Any, action: Any, prev_action: Any, rng: np.random.Generator) -> Transition:
         mismatch = self._logged_action[state] != action

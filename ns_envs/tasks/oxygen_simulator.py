@@ -32,6 +32,7 @@ from ns_envs.tasks.oxygen_parameters import Parameters
 # Places in the state, after the features.
 INJURY = N_FEATURES
 SCORE = N_FEATURES + 1
+DRIFTS_PER_ACTION = np.int64(2)  # without failure, and with it; a Python int would add slowly to a NumPy bool
 
 # Assumed, so that neither fixed treatment beats the clinicians. The harms are log-odds of death an hour.
 UNTREATED_HARM = 0.06
@@ -112,10 +113,10 @@ class OxygenSimulator(Simulator):
         in_failure = state.T[SCORE] > 0
         next_state = state.dot(self._course)
         next_state += rng.standard_normal((*batch, N_COURSE)).dot(self._noise)
-        next_state += self._drift[np.int64(2) * action + in_failure]
+        next_state += self._drift[DRIFTS_PER_ACTION * action + in_failure]
         ended = next_state.T[HOUR] >= HORIZON
         if not (ended.any() if batch else ended):
-            return next_state, np.zeros(batch)[()], ended, False
+            return next_state, np.zeros(batch) if batch else 0.0, ended, False
         died = rng.random(batch) < self.death_risk(next_state)
         reward = np.where(ended, self.parameters.payoffs[np.int64(died)], 0.0)[()]
         return next_state, reward, ended, False

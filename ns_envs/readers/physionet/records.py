@@ -12,7 +12,7 @@ from ns_envs.files import PathLike
 from ns_envs.readers.physionet.files import locate, stay_files
 from ns_envs.readers.physionet.readings import HOURS, MEASURES, hourly
 
-MIN_DAYS, MAX_DAYS = 2, 30  # in hospital, as the NurSpecialist paper selects its stays
+MIN_DAYS, MAX_DAYS = 2, 30  # in hospital: all 48 hours, and up to the NurSpecialist paper's limit
 # Ventilation is charted about every 3 hours, and no mark says "off".
 MAX_GAP_HOURS = 8  # marks this close form one episode
 CARRY_HOURS = 5  # a mark this near the end lasts to the end
