@@ -3,6 +3,7 @@
 import argparse
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -12,32 +13,57 @@ from ns_agents.bench.cli.work_options import add_work_arguments, positive
 from ns_agents.bench.runs import runner
 from ns_agents.bench.runs.jobs import Job, Problem
 from ns_envs import load_task
+from ns_envs.rollout import TrueValue
 
 PATIENTS = {"sepsis": 10_000, "oxygen": 6_000, "smart": 6_000}
+OUT = "runs/agents"
+
+
+class Draw(NamedTuple):
+    """One simulated cohort."""
+
+    task: str
+    patients: int
+    seed: int
+
+
+def draws(n_cohorts: int) -> list[Draw]:
+    return [
+        Draw(task, patients, seed)
+        for task, full_size in PATIENTS.items()
+        for patients in (full_size, full_size // 10)
+        for seed in range(1, n_cohorts + 1)
+    ]
+
+
+def summarise(truths: dict[tuple[Draw, str], TrueValue | None]) -> pd.DataFrame:
+    """A row for each task, size and agent, over the cohorts."""
+    groups = ["task", "patients", "agent"]
+    rows = [(draw.task, draw.patients, agent, truth.value) for (draw, agent), truth in truths.items() if truth]
+    values = pd.DataFrame(rows, columns=[*groups, "value"]).groupby(groups, sort=False)["value"]
+    table = values.agg(true_value="mean", standard_error="sem", worst_cohort="min").reset_index()
+    return table.sort_values(["task", "patients", "true_value"], ascending=False)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--algos", default="planner,ns_safe,irl,cql,bcq,sb3_ppo")
     parser.add_argument("--cohorts", type=positive, default=5, help="with seeds from 1")
-    add_work_arguments(parser, "runs/agents")
-    args, console = parser.parse_args(), terminal.plain_console()
-    out, algos = Path(args.out or "runs/agents"), args.algos.split(",")
+    add_work_arguments(parser, OUT)
+    args = parser.parse_args()
+    console = terminal.plain_console()
+    out = Path(args.out or OUT)
+
     problems = {
-        (task, size // share, seed): Problem(load_task(task, seed=seed, n_patients=size // share))
-        for (task, size), share, seed in product(PATIENTS.items(), (1, 10), range(1, args.cohorts + 1))
+        draw: Problem(load_task(draw.task, seed=draw.seed, n_patients=draw.patients)) for draw in draws(args.cohorts)
     }
-    jobs = {(*key, algo): Job.of(problems[key], algo, {}, 0) for key, algo in product(problems, algos)}
+    pairs = list(product(problems, args.algos.split(",")))
     with runner.running(list(problems.values()), out, args.workers, args.cluster, console) as run_jobs:
-        found = dict(zip(jobs, run_jobs(list(jobs.values())), strict=True))
-    truths = {(*key, "clinicians"): problem.truth(None) for key, problem in problems.items()}
-    truths |= {key: fits[0].truth for key, fits in found.items() if fits}
-    values = pd.Series({key: truth.value for key, truth in truths.items() if truth})
-    groups = values.rename_axis(["task", "patients", "cohort", "agent"]).groupby(
-        ["task", "patients", "agent"], sort=False
-    )
-    table = groups.agg(true_value="mean", standard_error="sem", worst_cohort="min").reset_index()
-    table = table.sort_values(["task", "patients", "true_value"], ascending=False)
+        finished = run_jobs([Job.of(problems[draw], algo, {}, seed=0) for draw, algo in pairs])
+    truths = {(draw, "clinicians"): problem.truth(None) for draw, problem in problems.items()}
+    truths |= {pair: fits[0].truth for pair, fits in zip(pairs, finished, strict=True) if fits}
+
+    table = summarise(truths)
     results.write_tables({"agents.csv": table}, out)
     console.print("SIMULATED data.")
     terminal.print_frame(console, table)

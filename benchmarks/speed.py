@@ -11,23 +11,27 @@ from pathlib import Path
 os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"))
 
 import numpy as np
-from speed_rows.rows import ALONE, GROWTH_PATIENTS, Row, against_peers
+from speed_rows.rows import ALONE, GROWTH_PATIENTS, LONG_REPEATS, Row, against_peers
 from speed_rows.timing import Side, Timings, measure
 
 PACKAGES = ("numpy", "torch", "gymnasium", "pandas", "d3rlpy", "icu-sepsis", "scope-rl")
+SECONDS_IN = {"s": 1, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9}
 
 
 def figure(number: float) -> str:
+    """Three significant figures, with no exponent where thousands will do."""
     return f"{float(f'{number:.3g}'):,g}"
 
 
 def duration(timings: Timings) -> str:
+    """The median time, in the largest unit that it fills."""
     seconds = float(np.median(timings.seconds))
-    unit, size = next((pair for pair in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)) if seconds >= pair[1]), ("ns", 1e-9))
-    return f"{figure(seconds / size)} {unit}"
+    unit = next((unit for unit, size in SECONDS_IN.items() if seconds >= size), "ns")
+    return f"{figure(seconds / SECONDS_IN[unit])} {unit}"
 
 
 def spread(ratios: np.ndarray) -> str:
+    """The median ratio, with the lowest and the highest."""
     return f"**{figure(np.median(ratios))}x** ({figure(ratios.min())} to {figure(ratios.max())})"
 
 
@@ -41,16 +45,16 @@ def compared(rows: Iterable[Row]) -> Iterator[list[str]]:
     for row in rows:
         for size, sides in row.sizes.items():
             ours, peer = measure(sides, row.repeats)
-            ratios = peer.seconds / ours.seconds
-            met = "aim" if np.median(ratios) >= row.aim else "must" if np.median(ratios) >= row.must else "**neither**"
-            ratio = ("at least " if peer.gave_up else "") + spread(ratios)
-            targets, memory = f"{row.must:g}x, {row.aim:g}x", f"{ours.peak_mb:,.0f}, {peer.peak_mb:,.0f}"
-            yield [row.work, row.peer, size, duration(ours), duration(peer), ratio, targets, met, memory]
+            ratio = spread(peer.seconds / ours.seconds)
+            if peer.gave_up:
+                ratio = f"at least {ratio}"
+            memory = f"{ours.peak_mb:,.0f}, {peer.peak_mb:,.0f}"
+            yield [row.work, row.peer, size, duration(ours), duration(peer), ratio, memory]
 
 
 def alone() -> Iterator[list[str]]:
     for work, side in ALONE.items():
-        [timings] = measure([side], repeats=3)
+        [timings] = measure([side], LONG_REPEATS)
         yield [work, duration(timings), f"{timings.peak_mb:,.0f}"]
 
 
@@ -60,11 +64,12 @@ def growth() -> Iterator[list[str]]:
         measure([("loading.write_table", n, path) for n, path in tables.items()], repeats=1)
         kinds: dict[str, list[Side]] = {
             "`read_table` on a CSV file": [("loading.table", path) for path in tables.values()],
+            # A task holds out a fifth of its patients, so it needs more to train on that many.
             "An epoch of `ns_dqn`": [("training.epoch", n * 5 // 4) for n in GROWTH_PATIENTS],
             "`evaluate` of `planner`": [("deciding.evaluate", n) for n in GROWTH_PATIENTS],
         }
         for work, sides in kinds.items():
-            few, many = measure(sides, repeats=3)
+            few, many = measure(sides, LONG_REPEATS)
             memory = f"{few.peak_mb:,.0f}, {many.peak_mb:,.0f}"
             yield [work, duration(few), duration(many), spread(many.seconds / few.seconds), memory]
 
@@ -87,8 +92,8 @@ def main() -> None:
         chosen.remove("physionet")
         print("\nThe physionet row is skipped: it needs --data, the folder that `ns-bench download oxygen` fills.")
     if rows := [row for name, row in against_peers(args.data).items() if name in chosen]:
-        header = ["Work", "Against", "Size", "Ours", "Theirs", "Ratio (range)", "Must, aim", "Meets"]
-        print_table([*header, "Peak MB: ours, theirs"], compared(rows))
+        header = ["Work", "Against", "Size", "Ours", "Theirs", "Ratio (range)", "Peak MB: ours, theirs"]
+        print_table(header, compared(rows))
     if "alone" in chosen:
         print_table(["Work without a peer", "Time", "Peak MB"], alone())
     if "growth" in chosen:

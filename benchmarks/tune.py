@@ -5,6 +5,7 @@ The score is the true value on simulated sepsis. Users have no such truth for th
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from ns_agents.bench.runs.jobs import Job, Problem
 from ns_agents.bench.runs.search import Settings, search
 from ns_envs import load_task
 
+OUT = "runs/tune"
 FIRST_TUNING_SEED = 1000
 RATES = {"learning_rate": (3e-4, 1e-3, 3e-3)}
 STOPPING = {"patience": (10, None)}
@@ -34,23 +36,26 @@ SPACES: dict[str, dict[str, tuple[Any, ...]]] = {
 }
 
 
+def losses(run_jobs: runner.Runner, problems: list[Problem], algo: str, trials: list[Settings]) -> list[float]:
+    """Each trial's mean true value, negated. A fit that fails makes it infinite."""
+    finished = run_jobs([Job.of(problem, algo, trial, seed=0) for trial in trials for problem in problems])
+    values = [fits[0].truth.value if fits and fits[0].truth else -np.inf for fits in finished]
+    mean_values = np.reshape(values, (len(trials), len(problems))).mean(axis=1)
+    return (-mean_values).tolist()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--algos", nargs="+", choices=SPACES, default=list(SPACES))
     parser.add_argument("--trials", type=positive, default=8)
     parser.add_argument("--cohorts", type=positive, default=1)
-    add_work_arguments(parser, "runs/tune")
-    args, console = parser.parse_args(), terminal.plain_console()
+    add_work_arguments(parser, OUT)
+    args = parser.parse_args()
+    console = terminal.plain_console()
     problems = [Problem(load_task("sepsis", seed=FIRST_TUNING_SEED + n)) for n in range(args.cohorts)]
-    with runner.running(problems, Path(args.out or "runs/tune"), args.workers, args.cluster) as run_jobs:
+    with runner.running(problems, Path(args.out or OUT), args.workers, args.cluster) as run_jobs:
         for algo in args.algos:
-
-            def losses(trials: list[Settings], algo: str = algo) -> list[float]:
-                found = run_jobs([Job.of(problem, algo, trial, 0) for trial in trials for problem in problems])
-                values = [fits[0].truth.value if fits and fits[0].truth else -np.inf for fits in found]
-                return (-np.reshape(values, (len(trials), -1)).mean(axis=1)).tolist()
-
-            for loss, settings in search(SPACES[algo], losses, args.trials):
+            for loss, settings in search(SPACES[algo], partial(losses, run_jobs, problems, algo), args.trials):
                 console.print(f"{algo:<10} {-loss:6.2f} {settings}")
 
 

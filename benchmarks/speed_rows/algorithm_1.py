@@ -18,31 +18,34 @@ WINDOW = 24
 
 def main_forward(network: Any, windows: Histories) -> Tensor:
     """Both agents' Q at the last step of each window. Only the layers of `network` are used, not its `forward`."""
-    backbone, talk = network.backbone, network.advantages
-    course = backbone.lstm(windows.obs[..., backbone.changing])[0]
-    states = backbone.join(torch.cat([course, backbone.static_mlp(windows.obs[..., backbone.static])], dim=2))
+    backbone = network.backbone
+    roles = network.advantages
+    dynamic = backbone.lstm(windows.obs[..., backbone.changing])[0]
+    states = backbone.join(torch.cat([dynamic, backbone.static_mlp(windows.obs[..., backbone.static])], dim=2))
     previous = (windows.prev_action[..., None] == torch.arange(network.n_actions)).float()
 
-    def speak(speaker: Any, inputs: list[Tensor], memory: Any) -> tuple[Tensor, Any]:
-        lower = speaker.lower(torch.cat(inputs, dim=1), memory[0])
-        upper = speaker.upper(lower[0], memory[1])
-        advantages = speaker.head(upper[0])
+    def advantages_of(role: Any, inputs: list[Tensor], memory: Any) -> tuple[Tensor, Any]:
+        lower = role.lower(torch.cat(inputs, dim=1), memory[0])
+        upper = role.upper(lower[0], memory[1])
+        advantages = role.head(upper[0])
         return advantages - advantages.mean(dim=1, keepdim=True), (lower, upper)
 
-    specialist, said = torch.zeros(states.shape[1], network.n_actions), []
+    specialist = torch.zeros(states.shape[1], network.n_actions)
+    by_step = []
     nurse_memory = specialist_memory = (None, None)
     for state, treatment in zip(states, previous, strict=True):
-        nurse, nurse_memory = speak(talk.nurse, [state, treatment, specialist], nurse_memory)
-        specialist, specialist_memory = speak(talk.specialist, [state, nurse], specialist_memory)
-        said.append(torch.cat([specialist, nurse], dim=1))
-    return network.value(windows.picked(states.flatten(0, 1))) + windows.picked(torch.cat(said))
+        nurse, nurse_memory = advantages_of(roles.nurse, [state, treatment, specialist], nurse_memory)
+        specialist, specialist_memory = advantages_of(roles.specialist, [state, nurse], specialist_memory)
+        by_step.append(torch.cat([specialist, nurse], dim=1))
+    return network.value(windows.picked(states.flatten(0, 1))) + windows.picked(torch.cat(by_step))
 
 
 def updates(agent: NurSpecialistDQN, network: Any, cohort: Cohort, rng: np.random.Generator) -> Iterator[float]:
     """Train `network` by Eq. 7, yielding the loss of each batch of transitions."""
     experience = Experience(cohort, Scaler.fit(cohort.obs), reward_scale(cohort), WINDOW, "cpu")
     batches = experience.forever(agent.batch_size, rng)
-    target, optimiser = copy.deepcopy(network), torch.optim.Adam(network.parameters(), agent.learning_rate)
+    target = copy.deepcopy(network)
+    optimiser = torch.optim.Adam(network.parameters(), agent.learning_rate)
     for update, batch in zip(count(), batches):
         if update % agent.target_period == 0:
             target.load_state_dict(network.state_dict())

@@ -1,6 +1,7 @@
 """d3rlpy through its own `fit`, with logging off and its dataset built beforehand."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -18,7 +19,10 @@ from .timing import GaveUp, Trial, timed
 
 d3rlpy = import_d3rlpy()
 QUIET = {"show_progress": False, "logger_adapter": d3rlpy.logging.NoopAdapterFactory()}
-REWARD = 100
+REWARD = 100  # of surviving; d3rlpy gets rewards scaled to 1
+# FQE has settled when the mean of its last few estimates is this close to the mean of as many before.
+SETTLING_WINDOW = 3
+SETTLING_TOLERANCE = 1
 
 
 class Checks(NamedTuple):
@@ -37,15 +41,12 @@ def _dataset(cohort: ns_envs.Cohort, scaler: ns_envs.Scaler) -> Any:
 def _algo(name: str, width: int, batch_size: int) -> Any:
     """With the settings of our agent of that name."""
     ours: Any = DQN if name == "dqn" else CQL
-    config, own = (
-        (d3rlpy.algos.DQNConfig, {}) if name == "dqn" else (d3rlpy.algos.DiscreteCQLConfig, {"alpha": CQL.alpha})
-    )
+    config = d3rlpy.algos.DQNConfig if name == "dqn" else partial(d3rlpy.algos.DiscreteCQLConfig, alpha=CQL.alpha)
     return config(
         batch_size=batch_size,
         learning_rate=ours.learning_rate,
         target_update_interval=ours.target_period,
         encoder_factory=d3rlpy.models.VectorEncoderFactory([width, width]),
-        **own,
     ).create(device="cpu:0")
 
 
@@ -57,7 +58,8 @@ def _fit(algo: Any, dataset: Any, updates: int) -> Any:
 
 def _fit_until(done: Callable[[], bool], algo: Any, dataset: Any, plan: Checks, seed: int) -> float:
     """The seconds that `fit` takes, in its generator form, up to the first of the checks that pass."""
-    seconds, passed = [], 0
+    seconds = []
+    passed = 0
     with silenced(), seeded(seed):
         epochs = algo.fitter(dataset, n_steps=plan.limit, n_steps_per_epoch=plan.every, **QUIET)
         for _ in range(plan.limit // plan.every):
@@ -81,12 +83,13 @@ def _sepsis(n_patients: int) -> tuple[ns_envs.Task, ns_envs.Scaler, Any]:
 
 
 def mlp(name: str, width: int, batch_size: int, updates: int) -> Trial:
-    dataset = _sepsis(10_000)[2]
+    _, _, dataset = _sepsis(10_000)
     return timed(lambda: _fit(_algo(name, width, batch_size), dataset, updates), updates)
 
 
 def reach_goal(n_patients: int, in_a_row: int) -> Trial:
-    (task, scaler, dataset), seeds = _sepsis(n_patients), count()
+    task, scaler, dataset = _sepsis(n_patients)
+    seeds = count()
     simulator: Any = task.simulator
 
     def reached(algo: Any) -> bool:
@@ -96,38 +99,47 @@ def reach_goal(n_patients: int, in_a_row: int) -> Trial:
 
     def trial() -> float:
         algo = _algo("cql", CQL.hidden[0], CQL.batch_size)
-        return _fit_until(lambda: reached(algo), algo, dataset, Checks(50, 3000, in_a_row), next(seeds))
+        checks = Checks(every=50, limit=3000, in_a_row=in_a_row)
+        return _fit_until(lambda: reached(algo), algo, dataset, checks, next(seeds))
 
     return trial
 
 
 def _to_evaluate(n_stays: int) -> tuple[Any, ns_envs.Scaler, ns_envs.Cohort]:
     """A briefly trained CQL policy, the same on both sides, and the stays to judge it on."""
-    task, scaler, dataset = _sepsis(5 * n_stays)
+    task, scaler, dataset = _sepsis(5 * n_stays)  # a fifth of them are held out
     with seeded(0):
-        return _fit(_algo("cql", CQL.hidden[0], CQL.batch_size), dataset, 200), scaler, task.test
+        algo = _fit(_algo("cql", CQL.hidden[0], CQL.batch_size), dataset, updates=200)
+    return algo, scaler, task.test
 
 
 def our_evaluate(n_stays: int) -> Trial:
     algo, scaler, test = _to_evaluate(n_stays)
-    policy, evaluate = _policy(algo, scaler), ns_agents.evaluate
+    policy = _policy(algo, scaler)
+    evaluate = ns_agents.evaluate  # imported here, off the clock
     return timed(lambda: evaluate(policy, test.replace()))
 
 
 def fqe(n_stays: int) -> Trial:
-    """It has settled when the mean of the last three estimates is within 1 of the mean of the three before."""
-    (algo, scaler, test), seeds = _to_evaluate(n_stays), count()
-    dataset, first = _dataset(test, scaler), scaler(test.obs[test.first_rows])
-    actions = algo.predict(first)
+    """d3rlpy's fitted Q evaluation, until its estimate settles."""
+    algo, scaler, test = _to_evaluate(n_stays)
+    dataset = _dataset(test, scaler)
+    first_obs = scaler(test.obs[test.first_rows])
+    first_actions = algo.predict(first_obs)
+    seeds = count()
 
     def trial() -> float:
         config = d3rlpy.ope.FQEConfig(gamma=1.0, encoder_factory=algo.config.encoder_factory)
-        evaluator, values = d3rlpy.ope.DiscreteFQE(algo, config, device="cpu:0"), []
+        evaluator = d3rlpy.ope.DiscreteFQE(algo, config, device="cpu:0")
+        estimates = []
 
         def settled() -> bool:
-            values.append(REWARD * evaluator.predict_value(first, actions).mean())
-            return len(values) >= 6 and abs(np.mean(values[-3:]) - np.mean(values[-6:-3])) < 1
+            estimates.append(REWARD * evaluator.predict_value(first_obs, first_actions).mean())
+            if len(estimates) < 2 * SETTLING_WINDOW:
+                return False
+            before, latest = np.reshape(estimates[-2 * SETTLING_WINDOW :], (2, -1)).mean(axis=1)
+            return abs(latest - before) < SETTLING_TOLERANCE
 
-        return _fit_until(settled, evaluator, dataset, Checks(200, 12_000), next(seeds))
+        return _fit_until(settled, evaluator, dataset, Checks(every=200, limit=12_000), next(seeds))
 
     return trial

@@ -8,10 +8,12 @@ from ns_envs.policy import Policy
 
 from .timing import Trial, timed
 
+# The survival that a sepsis policy must reach. The clinicians' is 0.782.
 GOAL = 0.79
 
 
 def as_survival(value: float) -> float:
+    """The chance of survival, from a mean of returns that are 100 or -100."""
     return 0.5 + value / 200
 
 
@@ -21,15 +23,18 @@ def survival(policy: Policy, task: ns_envs.Task) -> float:
 
 
 def reach_goal(n_patients: int) -> Trial:
-    task, planner = ns_envs.load_task("sepsis", n_patients=n_patients), ns_agents.make("planner")
-    if (reached := survival(planner.fit(task.train), task)) < GOAL:
+    task = ns_envs.load_task("sepsis", n_patients=n_patients)
+    planner = ns_agents.make("planner")
+    reached = survival(planner.fit(task.train), task)
+    if reached < GOAL:
         raise RuntimeError(f"The planner reached a survival of only {reached:.3f}.")
     # A copy has none of the arrays that a cohort keeps once it has worked them out.
     return timed(lambda: planner.fit(task.train.replace()))
 
 
 def evaluate(n_stays: int) -> Trial:
-    simulator, evaluate = ns_envs.load_simulator("sepsis"), ns_agents.evaluate
+    evaluate = ns_agents.evaluate  # imported here, off the clock
+    simulator = ns_envs.load_simulator("sepsis")
     policy = ns_agents.make("planner").fit(ns_envs.draw_cohort(simulator, 2000, seed=1))
     cohort = ns_envs.draw_cohort(simulator, n_stays)
     return timed(lambda: evaluate(policy, cohort.replace()))
@@ -37,7 +42,8 @@ def evaluate(n_stays: int) -> Trial:
 
 def _trained(name: str) -> tuple[Policy, ns_envs.Task]:
     task = ns_envs.load_task("sepsis", n_patients=2000)
-    return ns_agents.make(name, **({} if name == "planner" else {"max_updates": 5})).fit(task.train), task
+    settings = {} if name == "planner" else {"max_updates": 5}
+    return ns_agents.make(name, **settings).fit(task.train), task
 
 
 def true_value(name: str) -> Trial:
@@ -47,7 +53,9 @@ def true_value(name: str) -> Trial:
 
 def one_patient(name: str, steps: int = 500) -> Trial:
     policy, task = _trained(name)
-    obs, prev_action, allowed = task.test.obs[:1], np.zeros(1, np.int64), task.test.allowed[:1]
+    obs = task.test.obs[:1]
+    prev_action = np.zeros(1, np.int64)
+    allowed = task.test.allowed[:1]
 
     def work() -> None:
         state = None

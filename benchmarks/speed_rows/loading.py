@@ -14,6 +14,9 @@ from ns_envs.readers.physionet.files import locate, stay_files
 
 from .timing import Trial, timed
 
+SETS = "abc"
+PUBLISHED_STAYS = 12_000
+
 
 def _scratch() -> Path:
     folder = Path(tempfile.mkdtemp())
@@ -46,13 +49,13 @@ def _repack(data: Path, stays_a_set: int) -> Path:
 
 
 def physionet(data: Path, n_stays: int) -> Trial:
-    folder = data if n_stays == 12_000 else _repack(data, n_stays // 3)
+    folder = data if n_stays == PUBLISHED_STAYS else _repack(data, n_stays // len(SETS))
     return timed(lambda: ns_envs.load_task("oxygen", folder))
 
 
 def pandas_by_file(data: Path, n_stays: int) -> Trial:
     folder = _scratch()
-    files = [file for letter in "abc" for file in _unpack(data, letter, n_stays // 3, folder)]
+    files = [file for letter in SETS for file in _unpack(data, letter, n_stays // len(SETS), folder)]
     return timed(lambda: pd.concat([pd.read_csv(file) for file in files], keys=[file.stem for file in files]))
 
 
@@ -63,5 +66,5 @@ def write_table(n_patients: int, path: Path) -> Trial:
 
 
 def table(path: Path) -> Trial:
-    read = ns_envs.read_table
+    read = ns_envs.read_table  # imported here, off the clock
     return timed(lambda: read(path))

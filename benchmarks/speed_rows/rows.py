@@ -6,22 +6,52 @@ from pathlib import Path
 from .timing import Side
 
 PEER_ENV = "icu_sepsis:Sepsis/ICU-Sepsis-v2"
-STEPS = 10_000
+GROWTH_PATIENTS = (2000, 20_000)
+REPEATS = 5
+LONG_REPEATS = 3
+
+# By the name of a size: our side, and the peer's.
+Sizes = dict[str, tuple[Side, Side]]
 
 
 @dataclass(frozen=True)
 class Row:
-    """`sizes` maps a size's name to our side and the peer's. `must` and `aim` are ratios of their times."""
+    """One piece of work, timed against one peer at several sizes."""
 
     work: str
     peer: str
-    must: float
-    aim: float
-    sizes: dict[str, tuple[Side, Side]]
-    repeats: int = 5
+    sizes: Sizes
+    repeats: int = REPEATS
 
 
-def _mlp(name: str) -> dict[str, tuple[Side, Side]]:
+def against_peers(data: Path | None) -> dict[str, Row]:
+    """The comparisons by name. `data` is the folder of the PhysioNet 2012 files."""
+    icu_sepsis = "`icu-sepsis`"
+    return {
+        "dqn": Row("`dqn`, plain MLP: an update", "d3rlpy's DQN", _mlp("dqn")),
+        "cql": Row("`cql`: an update", "d3rlpy's `fit`", _mlp("cql")),
+        "ns_dqn": Row("`ns_dqn`: a transition", "literal Algorithm 1", _histories()),
+        "survival": Row("A true survival of 0.79, at any check", "d3rlpy's CQL", _survival(1), LONG_REPEATS),
+        "survival_held": Row("The same, at five checks in a row", "d3rlpy's CQL", _survival(5), LONG_REPEATS),
+        "step": Row("Sepsis simulator: a step", icu_sepsis, _steps("stepping.single", "NS-Sepsis-Sim-v0")),
+        "vector": Row("Sepsis vector env: a patient's step", f"{icu_sepsis}, sync vector", _vector()),
+        "replay": Row("Sepsis replay: a step", icu_sepsis, _replay()),
+        "oxygen": Row("Oxygen simulator: a step", icu_sepsis, _steps("stepping.single", "NS-Oxygen-Sim-v0")),
+        "two_agents": Row("Two-agent wrapper: a step", icu_sepsis, _steps("stepping.two_agents")),
+        "weights": Row("WIS, per-decision and doubly robust", "scope-rl", _weights()),
+        "evaluate": Row("A full `evaluate`", "d3rlpy's FQE", _evaluate(), LONG_REPEATS),
+        "physionet": Row("PhysioNet 2012 archives to a cohort", "pandas, file by file", _archives(data), LONG_REPEATS),
+        "q_learning": Row("Q-learning: an episode", "plain Python loop", _online("q_learning")),
+        "sarsa": Row("SARSA: an episode", "plain Python loop", _online("sarsa")),
+    }
+
+
+def _training_stays(n_patients: int) -> str:
+    """A task holds out a fifth of its patients."""
+    return f"{n_patients * 4 // 5:,} stays"
+
+
+def _mlp(name: str) -> Sizes:
     return {
         f"2 x {width} units, batch {batch}": (
             ("training.mlp", name, width, batch, updates),
@@ -31,60 +61,56 @@ def _mlp(name: str) -> dict[str, tuple[Side, Side]]:
     }
 
 
-def _steps(sides: dict[str, Side]) -> dict[str, tuple[Side, Side]]:
-    return {size: (side, ("stepping.single", PEER_ENV, side[-1])) for size, side in sides.items()}
-
-
-def _runs(*side: str) -> dict[str, tuple[Side, Side]]:
-    return _steps({f"{n:,} steps": (*side, n) for n in (1000, 2 * STEPS)})
-
-
-def _online(name: str) -> dict[str, tuple[Side, Side]]:
+def _histories() -> Sizes:
     return {
-        f"{runs} runs of {episodes:,}": (("tabular.online", name, episodes, runs), ("tabular.plain", name, episodes))
-        for runs, episodes in ((20, 1000), (200, 5000))
+        f"{task}, {_training_stays(n)}": (("training.whole_stays", task, n), ("training.literal", task, n))
+        for task, n in (("sepsis", 5000), ("oxygen", 2000))
     }
 
 
-def _goal(in_a_row: int) -> dict[str, tuple[Side, Side]]:
+def _survival(checks_in_a_row: int) -> Sizes:
     return {
-        f"{n * 4 // 5:,} stays": (("deciding.reach_goal", n), ("d3rlpy_peer.reach_goal", n, in_a_row))
+        _training_stays(n): (("deciding.reach_goal", n), ("d3rlpy_peer.reach_goal", n, checks_in_a_row))
         for n in (10_000, 30_000)
     }
 
 
-def against_peers(data: Path | None) -> dict[str, Row]:
-    histories = {
-        f"{task}, {n * 4 // 5:,} stays": (("training.whole_stays", task, n), ("training.literal", task, n))
-        for task, n in (("sepsis", 5000), ("oxygen", 2000))
+def _steps(*ours: str) -> Sizes:
+    return {f"{n:,} steps": ((*ours, n), ("stepping.single", PEER_ENV, n)) for n in (1000, 20_000)}
+
+
+def _vector() -> Sizes:
+    return {
+        f"{n:,} envs": (("stepping.vector", n, 500), ("stepping.peer_vector", n, peer_steps))
+        for n, peer_steps in ((1024, 16), (4096, 4))
     }
-    vector = {
-        f"{n:,} envs": (("stepping.vector", n, 500), ("stepping.peer_vector", n, steps))
-        for n, steps in ((1024, 16), (4096, 4))
+
+
+def _replay(steps: int = 10_000) -> Sizes:
+    return {
+        _training_stays(n): (("stepping.replay", n, steps), ("stepping.single", PEER_ENV, steps))
+        for n in (1000, 10_000)
     }
-    replay = _steps({f"{n * 4 // 5:,} stays": ("stepping.replay", n, STEPS) for n in (1000, 10_000)})
-    weights = {f"{n:,} stays": (("weighting.ours", n), ("weighting.peer", n)) for n in (2000, 20_000)}
-    evaluate = {f"{n:,} stays": (("d3rlpy_peer.our_evaluate", n), ("d3rlpy_peer.fqe", n)) for n in (500, 2000)}
-    archives = {
+
+
+def _weights() -> Sizes:
+    return {f"{n:,} stays": (("weighting.ours", n), ("weighting.peer", n)) for n in (2000, 20_000)}
+
+
+def _evaluate() -> Sizes:
+    return {f"{n:,} stays": (("d3rlpy_peer.our_evaluate", n), ("d3rlpy_peer.fqe", n)) for n in (500, 2000)}
+
+
+def _archives(data: Path | None) -> Sizes:
+    return {
         f"{n:,} stays": (("loading.physionet", data, n), ("loading.pandas_by_file", data, n)) for n in (3000, 12_000)
     }
-    icu, loop = "`icu-sepsis`", "plain Python loop"
+
+
+def _online(name: str) -> Sizes:
     return {
-        "dqn": Row("`dqn`, plain MLP: an update", "d3rlpy's DQN", 2.5, 4, _mlp("dqn")),
-        "cql": Row("`cql`: an update", "d3rlpy's `fit`", 1.25, 1.5, _mlp("cql")),
-        "ns_dqn": Row("`ns_dqn`: a transition", "literal Algorithm 1", 15, 25, histories),
-        "survival": Row("A true survival of 0.79, at any check", "d3rlpy's CQL", 10, 50, _goal(1), repeats=3),
-        "survival_held": Row("The same, at five checks in a row", "d3rlpy's CQL", 10, 50, _goal(5), repeats=3),
-        "step": Row("Sepsis simulator: a step", icu, 3, 5, _runs("stepping.single", "NS-Sepsis-Sim-v0")),
-        "vector": Row("Sepsis vector env: a patient's step", f"{icu}, sync vector", 200, 500, vector),
-        "replay": Row("Sepsis replay: a step", icu, 1, 2, replay),
-        "oxygen": Row("Oxygen simulator: a step", icu, 1, 2, _runs("stepping.single", "NS-Oxygen-Sim-v0")),
-        "two_agents": Row("Two-agent wrapper: a step", icu, 1, 2, _runs("stepping.two_agents")),
-        "weights": Row("WIS, per-decision and doubly robust", "scope-rl", 2, 5, weights),
-        "evaluate": Row("A full `evaluate`", "d3rlpy's FQE", 10, 25, evaluate, repeats=3),
-        "physionet": Row("PhysioNet 2012 archives to a cohort", "pandas, file by file", 4, 8, archives, repeats=3),
-        "q_learning": Row("Q-learning: an episode", loop, 50, 200, _online("q_learning")),
-        "sarsa": Row("SARSA: an episode", loop, 50, 200, _online("sarsa")),
+        f"{runs} runs of {episodes:,}": (("tabular.online", name, episodes, runs), ("tabular.plain", name, episodes))
+        for runs, episodes in ((20, 1000), (200, 5000))
     }
 
 
@@ -107,4 +133,3 @@ ALONE: dict[str, Side] = {
     "`step` for one patient, `planner`": ("deciding.one_patient", "planner"),
     "`step` for one patient, `ns_dqn`": ("deciding.one_patient", "ns_dqn"),
 }
-GROWTH_PATIENTS = (2000, 20_000)

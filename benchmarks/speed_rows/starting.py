@@ -16,7 +16,8 @@ def script(code: str) -> Trial:
 
     def trial() -> float:
         with tempfile.TemporaryDirectory() as cache:
-            start, command = time.perf_counter(), [sys.executable, "-c", f"import sys\n{code}\n{NO_TORCH}"]
+            command = [sys.executable, "-c", f"import sys\n{code}\n{NO_TORCH}"]
+            start = time.perf_counter()
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | {"NUMBA_CACHE_DIR": cache})
             return time.perf_counter() - start
 
@@ -24,5 +25,6 @@ def script(code: str) -> Trial:
 
 
 def command(argument: str) -> Trial:
+    """`ns-bench` with one argument."""
     imports = "from contextlib import suppress\nfrom ns_agents.bench.cli import main"
     return script(f"{imports}\nwith suppress(SystemExit): main([{argument!r}])")

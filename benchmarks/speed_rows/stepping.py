@@ -10,6 +10,8 @@ import ns_envs
 from .rows import PEER_ENV
 from .timing import Trial, timed
 
+SEPSIS_ACTIONS = 25
+
 
 def _steps(env: gym.Env[Any, Any], n_steps: int) -> Trial:
     env.action_space.seed(0)
@@ -22,7 +24,7 @@ def _steps(env: gym.Env[Any, Any], n_steps: int) -> Trial:
                 env.reset()
 
     env.reset(seed=0)
-    work()
+    work()  # once off the clock, to warm up
     return timed(work, n_steps)
 
 
@@ -39,7 +41,7 @@ def two_agents(n_steps: int) -> Trial:
 
 
 def _vector_steps(envs: gym.vector.VectorEnv, n_steps: int) -> Trial:
-    actions = np.random.default_rng(0).integers(25, size=(n_steps, envs.num_envs))
+    actions = np.random.default_rng(0).integers(SEPSIS_ACTIONS, size=(n_steps, envs.num_envs))
 
     def work() -> None:
         for batch in actions:

@@ -27,6 +27,8 @@ class GaveUp(float):
 
 @dataclass(frozen=True)
 class Timings:
+    """One side's seconds in each turn, its peak memory, and whether it ever gave up."""
+
     seconds: np.ndarray
     peak_mb: float
     gave_up: bool
@@ -44,29 +46,38 @@ def timed(work: Callable[[], object], units: float = 1) -> Trial:
 
 
 def peak_mb(who: int) -> float:
-    return resource.getrusage(who).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    bytes_a_unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(who).ru_maxrss * bytes_a_unit / 1e6
 
 
 @cache
 def _prepared(side: Side) -> Trial:
-    module, function = side[0].split(".")
+    name, *arguments = side
+    module, function = name.split(".")
     with redirect_stderr(StringIO()):  # the peers import the legacy `gym`, which prints a banner
-        return getattr(importlib.import_module(f".{module}", __package__), function)(*side[1:])
+        prepare = getattr(importlib.import_module(f".{module}", __package__), function)
+        return prepare(*arguments)
 
 
 def _run(side: Side) -> tuple[float, float]:
-    return _prepared(side)(), max(peak_mb(resource.RUSAGE_SELF), peak_mb(resource.RUSAGE_CHILDREN))
+    """One turn of a side, in its own process: the seconds, and the peak memory so far."""
+    trial = _prepared(side)
+    seconds = trial()
+    return seconds, max(peak_mb(resource.RUSAGE_SELF), peak_mb(resource.RUSAGE_CHILDREN))
 
 
 def measure(sides: Sequence[Side], repeats: int) -> list[Timings]:
     """Each side has a process of its own, and only one works at a time."""
+    turns: list[list[tuple[float, float]]] = [[] for _ in sides]
     with ExitStack() as stack:
         pools = [stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))) for _ in sides]
-        turns = [
-            [pool.submit(_run, side).result() for pool, side in zip(pools, sides, strict=True)] for _ in range(repeats)
-        ]
-    seconds, peaks = np.array(turns).T
-    return [
-        Timings(seconds[place], peaks[place].max(), any(isinstance(turn[place][0], GaveUp) for turn in turns))
-        for place in range(len(sides))
-    ]
+        for _ in range(repeats):
+            for side, pool, own_turns in zip(sides, pools, turns, strict=True):
+                own_turns.append(pool.submit(_run, side).result())
+    return [_timings(own_turns) for own_turns in turns]
+
+
+def _timings(turns: list[tuple[float, float]]) -> Timings:
+    seconds, peaks = zip(*turns, strict=True)
+    gave_up = any(isinstance(spent, GaveUp) for spent in seconds)
+    return Timings(np.array(seconds), max(peaks), gave_up)

@@ -15,13 +15,15 @@ from .timing import Trial, timed
 
 
 def _fit(name: str, cohort: ns_envs.Cohort, updates: int, units: float, **settings: Any) -> Trial:
-    ns_agents.make(name, max_updates=2, patience=None, **settings).fit(cohort)
+    ns_agents.make(name, max_updates=2, patience=None, **settings).fit(cohort)  # warms up, off the clock
     agent = ns_agents.make(name, max_updates=updates, patience=None, **settings)
     return timed(lambda: agent.fit(cohort), units)
 
 
 def mlp(name: str, width: int, batch_size: int, updates: int) -> Trial:
-    settings = {"hidden": (width, width), "batch_size": batch_size} | ({"backbone": "mlp"} if name == "dqn" else {})
+    settings: dict[str, Any] = {"hidden": (width, width), "batch_size": batch_size}
+    if name == "dqn":
+        settings["backbone"] = "mlp"
     return _fit(name, ns_envs.load_task("sepsis").train, updates, updates, **settings)
 
 
@@ -46,8 +48,9 @@ def windows(updates: int) -> Trial:
 
 
 def literal(task: str, n_patients: int, updates: int = 20) -> Trial:
-    cohort, agent = ns_envs.load_task(task, n_patients=n_patients).train, NurSpecialistDQN()
+    cohort = ns_envs.load_task(task, n_patients=n_patients).train
+    agent = NurSpecialistDQN()
     network = agent.network(cohort.static_features, cohort.n_actions)
     losses = algorithm_1.updates(agent, network, cohort, np.random.default_rng(0))
-    next(losses)
+    next(losses)  # warms up, off the clock
     return timed(lambda: list(islice(losses, updates)), updates * agent.batch_size)

@@ -8,12 +8,14 @@ from ns_agents.ope import weighted
 
 from .timing import Trial, timed
 
-STEPS, ACTIONS = 20, 25
+STEPS = 20
+ACTIONS = 25
 
 
 def made_up_log(n_stays: int) -> dict[str, Any]:
     """The arrays that scope-rl takes. Stays are of one length, so that it has no padding to work through."""
-    rng, n_rows = np.random.default_rng(0), n_stays * STEPS
+    rng = np.random.default_rng(0)
+    n_rows = n_stays * STEPS
     return {
         "step_per_trajectory": STEPS,
         "action": rng.integers(ACTIONS, size=n_rows),
@@ -25,9 +27,12 @@ def made_up_log(n_stays: int) -> dict[str, Any]:
 
 
 def our_estimates(log: dict[str, Any]) -> list[Any]:
-    probs, q = log["evaluation_policy_action_dist"], log["state_action_value_prediction"]
-    logged, lengths = (np.arange(len(q)), log["action"]), np.full(len(q) // STEPS, STEPS)
-    ratios, v = probs[logged] / log["pscore"], np.einsum("ij,ij->i", probs, q)
+    probs = log["evaluation_policy_action_dist"]
+    q = log["state_action_value_prediction"]
+    lengths = np.full(len(q) // STEPS, STEPS)
+    logged = np.arange(len(q)), log["action"]
+    ratios = probs[logged] / log["pscore"]
+    v = np.einsum("ij,ij->i", probs, q)
     stays = weighted.Stays(lengths, log["reward"], ratios, q[logged], v)
     return [
         weighted.bootstrap(each, stays) for each in (weighted.wis, weighted.per_decision_is, weighted.doubly_robust)
@@ -46,6 +51,7 @@ def ours(n_stays: int) -> Trial:
 
 
 def peer(n_stays: int) -> Trial:
-    log, estimators = made_up_log(n_stays), peer_estimators()
+    log = made_up_log(n_stays)
+    estimators = peer_estimators()
     settings = {"n_bootstrap_samples": weighted.RESAMPLES, "random_state": 0}
     return timed(lambda: [estimator.estimate_interval(**log, **settings) for estimator in estimators])
