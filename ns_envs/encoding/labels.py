@@ -20,6 +20,8 @@ def meaning(label: str) -> str | float:
 
 def positions(labels: list[str], known: list[str], absent: int) -> list[int]:
     """Each label's position in `known`, by spelling or else by meaning; `absent` where it has none."""
-    by_spelling = {fold(label): place for place, label in enumerate(known)}
-    by_meaning = {meaning(label): place for place, label in enumerate(known)}
-    return [by_spelling.get(fold(label), by_meaning.get(meaning(label), absent)) for label in labels]
+    found = [absent] * len(labels)
+    for key in (meaning, fold, str):  # a closer match replaces a looser one
+        places = {key(label): place for place, label in enumerate(known)}
+        found = [places.get(key(label), looser) for label, looser in zip(labels, found, strict=True)]
+    return found

@@ -95,7 +95,6 @@ class Recipe:
         actions: How the action columns are read.
         scales: The size of each numeric feature and dose, by which other units are noticed.
         design: The trial, if the table had one row for each patient.
-        vasopressor_level: Whether that column is first derived from the action of Microsoft's sepsis table.
     """
 
     settings: dict[str, Any]
@@ -103,7 +102,6 @@ class Recipe:
     actions: ActionCoding
     scales: dict[str, Scale] = field(default_factory=dict)
     design: TrialDesign | None = None
-    vasopressor_level: bool = False
     version: int = RECIPE_VERSION
 
 
@@ -124,7 +122,6 @@ def stored_recipe(stored: Mapping[str, Any]) -> Recipe | None:
         actions=ActionCoding(**stored["actions"]),
         scales={column: Scale(**scale) for column, scale in stored["scales"].items()},
         design=design,
-        vasopressor_level=stored["vasopressor_level"],
     )
 
 
@@ -145,5 +142,4 @@ def _from_version_1(table: Mapping[str, Any]) -> dict[str, Any]:
         "actions": table["actions"],
         "scales": {name: {"low": max(low, 0.0), "high": max(high, -low)} for name, (low, high) in bounds.items()},
         "design": design,
-        "vasopressor_level": table.get("vasopressor_level", False),
     }

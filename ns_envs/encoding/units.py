@@ -1,12 +1,10 @@
 """Telling from the size of its values that a column is in other units than it was in training."""
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from ns_envs.privacy import MIN_PATIENTS
+from ns_envs.privacy import MIN_PATIENTS, two_digits
 
 # Quartiles of fewer patients than this are too close to single patients' values to be stored.
 MIN_PATIENTS_TO_STORE = 2 * MIN_PATIENTS
@@ -54,7 +52,7 @@ class Sizes:
         lower_quartile, median, upper_quartile = self.largest[[n // 4, n // 2, 3 * n // 4]].tolist()
         fence = upper_quartile + FENCE * (upper_quartile - lower_quartile)
         high = max(fence, SMALLEST_FACTOR * median)
-        return Scale(_two_digits(float(self.smallest[n // 2]), math.floor), _two_digits(high, math.ceil))
+        return Scale(two_digits(float(self.smallest[n // 2])), two_digits(high))
 
     def contradict(self, trained: Scale) -> bool:
         """Are these values in other units than those that gave `trained`?"""
@@ -74,8 +72,3 @@ def other_units(source: str, column: str) -> str:
         "would be. Convert them. If the units are the same, read the table with the policy's encoding and list the "
         "column in same_units."
     )
-
-
-def _two_digits(value: float, rounding: Callable[[float], int]) -> float:
-    unit = 10.0 ** (math.floor(math.log10(max(value, 1e-30))) - 1)
-    return float(f"{rounding(value / unit) * unit:.1e}")

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -47,3 +50,17 @@ def test_the_same_seed_gives_the_same_task_and_another_gives_other_patients():
     assert (len(first.train), len(first.test), first.train.simulated) == (80, 20, True)
     assert first.fingerprint == again.fingerprint != other.fingerprint
     assert not set(first.train.patients) & set(other.test.patients)
+
+
+@pytest.mark.parametrize("sent", [lambda cohort: cohort, copy.deepcopy, lambda c: pickle.loads(pickle.dumps(c))])
+def test_a_cohort_cannot_be_changed(sent):
+    cohort = sent(cohort_of([[1], [0, 0, 1]], [[5.0], [1.0, 2.0, 4.0]]))
+    with pytest.raises(AttributeError, match=r"cohort.replace\(obs="):
+        cohort.obs = cohort.obs * 2
+    with pytest.raises(AttributeError):
+        del cohort.rewards
+    arrays = [name for name in dir(cohort) if isinstance(getattr(cohort, name), np.ndarray)]
+    assert {"obs", "lengths", "prev_actions"} < set(arrays)
+    assert [name for name in arrays if getattr(cohort, name).flags.writeable] == []
+    cohort.notes["mine"] = 1
+    assert cohort.notes == {}

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ns_agents.bench.cli import assignments
+from ns_envs.errors import InputError
+from ns_envs.readers.table.layout import SEVERAL, Layout, existing, with_columns_file
 
 if TYPE_CHECKING:
     from ns_envs.task import Task
@@ -28,55 +30,23 @@ def _bins(text: str) -> int:
         ) from None
 
 
-COLUMN: dict[str, Any] = {"metavar": "COLUMN"}
-COLUMNS: dict[str, Any] = {"metavar": "A,B", "type": _names}
-SWITCH: dict[str, Any] = {"action": "store_true", "default": None}
-# Each flag is a keyword of `read_table`.
-TABLE_FLAGS: dict[str, tuple[dict[str, Any], str]] = {
-    "patient": (COLUMN, "the patient id"),
-    "stay": (COLUMN, "the stay id, if a patient can have several"),
-    "step": (COLUMN, "the step number or time"),
-    "action": (COLUMNS, "the action, or the doses to bin"),
-    "reward": (COLUMN, "each step's reward"),
-    "outcome": (COLUMNS, "the final outcome, paid on the last step; in a trial, one column or one a stage"),
-    "propensity": (COLUMN, "the recorded chance of the logged action"),
-    "terminated": (COLUMN, "false on the last row of a stay that was cut off"),
-    "payoff": (
-        {"metavar": "LABEL=REWARD,...", "type": _payoff},
-        "each outcome's reward, such as 0=100,1=-100",
-    ),
-    "lower_is_better": (SWITCH, "the reward or outcome is a cost"),
-    "n_actions": ({"metavar": "N", "type": int}, "actions are the whole numbers below N"),
-    "actions": (COLUMNS, "every action's label, in order"),
-    "dose_bins": (
-        {"metavar": "N", "type": _bins},
-        "bin each dose into none and N quantiles of the training doses",
-    ),
-    "next_action": (SWITCH, "pair each row's observations with the next row's action"),
-    "features": (
-        COLUMNS,
-        "the features (default: the other columns, less the outcome); in a trial, baseline ones",
-    ),
-    "categorical": (COLUMNS, "features whose numbers are categories"),
-    "ignore": (COLUMNS, "columns to leave out"),
-    "forward_fill": (SWITCH, "carry a feature's last value over gaps within a stay"),
-    "stages": (COLUMNS, "a trial with one row a patient: the treatment column of each stage"),
-    "tailor": (COLUMNS, "in a trial, what the second treatment may depend on, such as response"),
-    "interim": (COLUMNS, "in a trial, other features measured before the second stage"),
-    "simulated": (SWITCH, "label the table as simulated, not real"),
-    "sheet": ({"metavar": "NAME"}, "the sheet of a workbook"),
-    "encoding": ({"metavar": "NAME"}, "the text encoding (default: UTF-8, or by byte-order mark)"),
-    "decimal": ({"metavar": "MARK"}, "the decimal mark, where 1,234 is ambiguous"),
-    "date_format": ({"metavar": "FORMAT"}, "such as %%d/%%m/%%Y, where 01/02/2024 is ambiguous"),
-}
+# The settings whose text is not simply passed on. The reader turns numbers from text itself.
+PARSERS = {"payoff": _payoff, "dose_bins": _bins}
 
 
 def add_table_arguments(parser: argparse.ArgumentParser, only: tuple[str, ...] = ()) -> None:
+    """A flag for each setting of `read_table`, or for `only` those."""
     group = parser.add_argument_group("the columns of your own table")
     group.add_argument("--columns", metavar="FILE.toml", help="these settings in a file; flags override it")
-    for name in only or TABLE_FLAGS:
-        how, summary = TABLE_FLAGS[name]
-        group.add_argument("--" + name.replace("_", "-"), help=summary, **how)
+    for name in only or Layout.model_fields:
+        setting = Layout.model_fields[name]
+        flag = "--" + name.replace("_", "-")
+        summary = (setting.description or "").replace("%", "%%")
+        if setting.annotation is bool:
+            group.add_argument(flag, action="store_true", default=None, help=summary)
+        else:
+            parse = PARSERS.get(name, _names if setting.title == SEVERAL else str)
+            group.add_argument(flag, type=parse, metavar=setting.title, help=summary)
 
 
 def add_task_arguments(parser: argparse.ArgumentParser) -> None:
@@ -93,45 +63,52 @@ def add_task_arguments(parser: argparse.ArgumentParser) -> None:
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     add_task_arguments(parser)
     parser.add_argument("--data", metavar="PATH", help="a table or the task's own files (default: simulate)")
+    parser.add_argument("--test-data", metavar="PATH", help="a second table, of the test patients")
     parser.add_argument("--patients", type=int, metavar="N", help="the size of a simulated cohort")
     add_table_arguments(parser)
 
 
 def table_settings(args: argparse.Namespace) -> dict[str, Any]:
     """The keywords for `read_table` that the flags and the columns file give."""
-    flags = {name: value for name in TABLE_FLAGS if (value := getattr(args, name, None)) is not None}
-    if args.columns is None:
-        return flags
-    from ns_envs.readers.table.layout import with_columns_file
-
-    return with_columns_file(flags | {"columns": args.columns})
+    flags = {name: getattr(args, name, None) for name in (*Layout.model_fields, "columns")}
+    return with_columns_file({name: value for name, value in flags.items() if value is not None})
 
 
 def load(args: argparse.Namespace, *, seed: int = 0, n_patients: int | None = None) -> "Task":
     """The task that the flags describe. `n_patients` applies when `--patients` is absent."""
-    from ns_envs.errors import InputError
+    table = table_settings(args)
+    settings = dict(map(assignments.parse, args.task_set))
+    if test_data := getattr(args, "test_data", None):
+        table["test_data"] = existing(test_data)
+    patients = getattr(args, "patients", None)
+    if args.data is None:
+        n_patients = n_patients if patients is None else patients
+        return _simulated_task(args.task or "sepsis", seed, n_patients, table, settings)
+    if patients is not None:
+        raise InputError("--patients sets the size of a simulated cohort, so it cannot go with --data.")
+    return _task_from_file(args.task, existing(args.data), seed, table | settings)
+
+
+def _simulated_task(
+    name: str, seed: int, n_patients: int | None, table: dict[str, Any], settings: dict[str, Any]
+) -> "Task":
+    from ns_envs.tasks.loading import load_task
+
+    if needing_a_file := table.keys() - {"simulated"}:
+        flag = min(needing_a_file).replace("_", "-")
+        raise InputError(f"--{flag} describes a table. Name its file with --data.")
+    return load_task(name, seed=seed, n_patients=n_patients, **settings)
+
+
+def _task_from_file(name: str | None, path: Path, seed: int, settings: dict[str, Any]) -> "Task":
+    from ns_envs.readers.table.reading import read_task
     from ns_envs.task import Task
     from ns_envs.tasks.loading import load_task
 
-    table = table_settings(args)
-    settings = dict(map(assignments.parse, args.task_set))
-    patients = getattr(args, "patients", None)
-    if args.data is None:
-        if needing_a_file := table.keys() - {"simulated"}:
-            flag = min(needing_a_file).replace("_", "-")
-            raise InputError(f"--{flag} describes a table. Name its file with --data.")
-        n_patients = n_patients if patients is None else patients
-        return load_task(args.task or "sepsis", seed=seed, n_patients=n_patients, **settings)
-    from ns_envs.readers.table.layout import existing
-    from ns_envs.readers.table.reading import read_task
-
-    if patients is not None:
-        raise InputError("--patients sets the size of a simulated cohort, so it cannot go with --data.")
-    path = existing(args.data)
-    simulated = table.pop("simulated", False)
-    if args.task is None:
-        return read_task(path, seed=seed, **(table | settings | {"simulated": simulated}))
-    task = load_task(args.task, data=path, seed=seed, **(table | settings))
+    if name is None:
+        return read_task(path, seed=seed, **settings)
+    simulated = settings.pop("simulated", False)  # not every task's reader takes it
+    task = load_task(name, data=path, seed=seed, **settings)
     if simulated:
         return Task(task.name, task.train.replace(simulated=True), task.test.replace(simulated=True))
     return task
@@ -139,9 +116,6 @@ def load(args: argparse.Namespace, *, seed: int = 0, n_patients: int | None = No
 
 def output_path(out: str, source: str) -> Path:
     """The CSV file that `--out` names, which must not be the table at `source`."""
-    from ns_envs.errors import InputError
-    from ns_envs.readers.table.layout import existing
-
     if Path(out).suffix.lower() not in (".csv", ""):
         raise InputError(f"--out writes CSV, so name it {Path(out).with_suffix('.csv')}. Spreadsheets open that.")
     if Path(out).exists() and Path(out).samefile(existing(source)):

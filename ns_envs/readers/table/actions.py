@@ -1,116 +1,104 @@
-"""Action columns to action indices. The fitted coding is JSON data with `names`, and `edges` for doses."""
-
-import math
-from itertools import product
-from typing import Any
+"""The action column as action indices."""
 
 import numpy as np
 
+from ns_envs.encoding.labels import fold, meaning
+from ns_envs.encoding.recipe import ActionCoding
 from ns_envs.encoding.schema import MAX_ACTIONS
 from ns_envs.errors import InputError
-from ns_envs.frames import ALLOWED
+from ns_envs.readers.table.doses import encode_doses
 from ns_envs.readers.table.layout import Layout
-from ns_envs.readers.table.sheet import NotNumbers, Sheet, fold
+from ns_envs.readers.table.masks import mask_columns
+from ns_envs.readers.table.sheet import GAP, UNKNOWN, NotNumbers, Sheet
 
-MISSING, UNKNOWN = -1, -2
-# Undeclared whole numbers below this are indices. Larger, scattered ones (0, 250, 500) are labels.
-SMALL_INDEX = 32
+# More labels than this are unusual for treatments, and usual for doses, names or notes.
 MANY_LABELS = 10
 
 
-def fit_actions(sheet: Sheet, layout: Layout, training_rows: np.ndarray) -> dict[str, Any]:
-    if layout.dose_bins is not None:
-        return _fit_doses(sheet, layout, training_rows)
+def check_action_column(sheet: Sheet, layout: Layout) -> None:
+    """Refuse at once, before any sorting, what cannot be a column of labelled actions."""
     if len(layout.action) > 1:
         raise InputError(f"{sheet.source}: several action columns are doses, so they need dose_bins.")
-    column, declared, n = layout.action[0], layout.actions, layout.n_actions
-    if declared and n not in (None, len(declared)):
-        raise InputError(f"n_actions is {n}, but actions names {len(declared)}.")
-    if not declared and not n and (distinct := sheet.n_distinct(column)) > MAX_ACTIONS:
+    if layout.actions and layout.n_actions not in (None, len(layout.actions)):
+        raise InputError(f"n_actions is {layout.n_actions}, but actions names {len(layout.actions)}.")
+    column = layout.action[0]
+    if not layout.actions and not layout.n_actions and (distinct := sheet.n_distinct(column)) > MAX_ACTIONS:
         raise InputError(
             f"{sheet.source}: the action column {column!r} has {distinct:,} distinct values; the limit is "
             f"{MAX_ACTIONS}. Is it an id? If it is a dose, set dose_bins."
         )
+
+
+def fit_actions(sheet: Sheet, layout: Layout) -> ActionCoding:
+    """The actions are those that `actions` or `n_actions` declare, and otherwise exactly those that were logged."""
+    column = layout.action[0]
     try:
         numbers = sheet.numbers(column)
     except NotNumbers as error:
-        if not declared and error.share > 0.5 and (n or error.share > 0.9):
+        if layout.actions:
+            return ActionCoding(layout.actions, "label")
+        mostly_numbers = error.share > (0.5 if layout.n_actions else 0.9)
+        if mostly_numbers:
             raise InputError(f"{error} If it is an action, list all of them in actions.") from None
-        names = declared or _distinct_labels(sheet, column)
-        if n and len(names) > n:
-            raise InputError(f"{sheet.source}: column {column!r} has {len(names)} actions, not {n}.") from None
-        return {"names": names + [f"unlogged {i}" for i in range(len(names), n or 0)], "by": "label"}
-    if declared:
-        named_by_number = all(name.lstrip("+-").replace(".", "").isdigit() for name in declared)
-        return {"names": declared, "by": "label" if named_by_number else "index"}
-    values = np.unique(numbers[np.isfinite(numbers)])
-    highest = int(values.max(initial=0))
-    stored = sheet.header.schema.actions if sheet.header else list(allowed_columns(sheet))
-    if highest < len(stored) and n in (None, len(stored)):
-        return {"names": list(stored), "by": "index"}
-    if n or (((values >= 0) & (values % 1 == 0)).all() and highest < max(SMALL_INDEX, 2 * len(values))):
-        return {"names": [str(index) for index in range(n or highest + 1)], "by": "index"}
-    reason = f"column {column!r} gives {len(values)} actions, one for each number. If it is a dose, set dose_bins"
-    sheet.note(reason, len(values) > MANY_LABELS)
-    return {"names": [np.format_float_positional(value, trim="-") for value in values], "by": "label"}
+        return ActionCoding(_logged_labels(sheet, column, layout.n_actions), "label")
+    if layout.actions:
+        return ActionCoding(layout.actions, "label" if _are_numbers(layout.actions) else "index")
+    logged = np.unique(numbers[np.isfinite(numbers)])
+    stored = _stored_names(sheet)
+    if logged.max(initial=0) < len(stored) and layout.n_actions in (None, len(stored)):
+        return ActionCoding(stored, "index")
+    if layout.n_actions or np.array_equal(logged, np.arange(len(logged))):
+        return ActionCoding([str(index) for index in range(layout.n_actions or max(1, len(logged)))], "index")
+    if len(logged) > MANY_LABELS:
+        sheet.note(f"column {column!r} gives {len(logged)} actions, one a number. If it is a dose, set dose_bins")
+    return ActionCoding([np.format_float_positional(value, trim="-") for value in logged], "label")
 
 
-def _distinct_labels(sheet: Sheet, column: str) -> list[str]:
+def _are_numbers(labels: list[str]) -> bool:
+    return all(isinstance(meaning(label), float) for label in labels)
+
+
+def _stored_names(sheet: Sheet) -> list[str]:
+    """The names of the indices in a table from `Cohort.to_frame`. Saved as CSV, only its mask columns have them."""
+    if sheet.header:
+        return list(sheet.header.schema.actions)
+    masked = list(mask_columns(sheet))
+    return [] if _are_numbers(masked) else masked
+
+
+def _logged_labels(sheet: Sheet, column: str, n_actions: int | None) -> list[str]:
     codes, labels = sheet.labels(column)
-    known = set(map(fold, labels))
-    slips = [fold(label).rstrip(".,;\0") in known - {fold(label)} for label in labels]
+    if n_actions and len(labels) > n_actions:
+        raise InputError(f"{sheet.source}: column {column!r} has {len(labels)} actions, not {n_actions}.")
+    if sheet.patients is not None:
+        logged_for = np.unique(sheet.patients[codes != GAP] * len(labels) + codes[codes != GAP]) % len(labels)
+        if np.count_nonzero(np.bincount(logged_for) == 1) > MANY_LABELS:
+            raise InputError(
+                f"{sheet.source}: the action column {column!r} has many labels that only one patient has, as names "
+                "or notes would. If they are treatments, list them in actions."
+            )
+    keys = list(map(fold, labels))
+    slips = [key.rstrip(".,;\0") in set(keys) - {key} for key in keys]
     problem = "{} is another action but for its last character. Correct it, or list both in actions."
-    sheet.refuse(np.array([*slips, False])[codes], column, problem)
-    return labels
+    sheet.refuse(np.array([*slips, False])[codes], column, problem, public=True)
+    return labels + [f"unlogged {index}" for index in range(len(labels), n_actions or 0)]
 
 
-def _doses(sheet: Sheet, column: str) -> np.ndarray:
-    try:
-        return sheet.numbers(column)
-    except NotNumbers as error:
-        raise InputError(f"{error} dose_bins needs doses; for named treatments, leave it out.") from None
-
-
-def _fit_doses(sheet: Sheet, layout: Layout, training_rows: np.ndarray) -> dict[str, Any]:
-    edges = {}
-    for column in layout.action:
-        if isinstance(layout.dose_bins, int):
-            doses = _doses(sheet, column)[training_rows]
-            given = doses[(doses > 0) & np.isfinite(doses)]
-            cuts = np.quantile(given if len(given) else [0], np.arange(1, layout.dose_bins) / layout.dose_bins)
-            edges[column] = [0.0, *cuts.tolist()]
-        else:
-            cuts_by_name = {fold(name): cuts for name, cuts in (layout.dose_bins or {}).items()}
-            if fold(column) not in cuts_by_name:
-                raise InputError(f"dose_bins has no edges for the action column {column!r}.")
-            edges[column] = sorted({0.0, *cuts_by_name[fold(column)]})
-    n = math.prod(len(cuts) + 1 for cuts in edges.values())
-    if n > MAX_ACTIONS:
-        raise InputError(f"The dose bins make {n:,} actions; the limit is {MAX_ACTIONS}.")
-    levels = ([f"{column} {level}" for level in range(len(cuts) + 1)] for column, cuts in edges.items())
-    names = layout.actions or [" ".join(parts) for parts in product(*levels)]
-    if len(names) != n or layout.n_actions not in (None, n):
-        raise InputError(f"The dose bins make {n} actions, which is not the number declared.")
-    return {"names": names, "by": "dose", "edges": edges}
-
-
-def encode_actions(sheet: Sheet, layout: Layout, coding: dict[str, Any], needed: np.ndarray) -> np.ndarray:
-    """An index for each row of the table. The rows in `needed` must have one; others may be `MISSING`."""
-    names = coding["names"]
-    if coding["by"] == "dose":
-        actions, missing = np.zeros(len(sheet), np.int64), np.zeros(len(sheet), bool)
-        for column, edges in zip(layout.action, coding["edges"].values(), strict=True):
-            doses = _doses(sheet, column)
-            sheet.refuse(~np.isfinite(doses), column, "the dose is missing or infinite. Write 0 for none.", needed)
-            sheet.note(f"values below 0 in {column!r}, counted as no dose", (doses < 0).sum())
-            actions = actions * (len(edges) + 1) + np.searchsorted(edges, doses)
-            missing |= np.isnan(doses)
-        return np.where(missing, MISSING, actions)
-    column = layout.action[0]
-    actions = _indices(sheet, column, names) if coding["by"] == "index" else sheet.lookup(column, names)
-    choices = f"0 to {len(names) - 1}" if coding["by"] == "index" else ", ".join(names[:40])
-    sheet.refuse(actions == UNKNOWN, column, f"unknown action {{}}. The actions are {choices}.")
-    sheet.refuse(actions == MISSING, column, "the action is missing.", needed)
+def encode_actions(sheet: Sheet, columns: list[str], coding: ActionCoding, needed: np.ndarray) -> np.ndarray:
+    """An index for each row of the table. The rows in `needed` must have one; others may be `GAP`."""
+    if coding.by == "dose":
+        return encode_doses(sheet, columns, coding, needed)
+    column = columns[0]
+    if coding.by == "index":
+        actions = _indices(sheet, column, coding.names)
+        choices = f"0 to {len(coding.names) - 1}"
+    else:
+        actions = sheet.lookup(column, coding.names)
+        choices = ", ".join(coding.names[:40])
+    if (actions == UNKNOWN).any():
+        are_codes = _are_numbers(sheet.labels(column)[1])  # stray text could be anything, even a name
+        sheet.refuse(actions == UNKNOWN, column, f"unknown action: {{}}. The actions are {choices}.", public=are_codes)
+    sheet.refuse(actions == GAP, column, "the action is missing.", needed)
     return actions
 
 
@@ -121,27 +109,6 @@ def _indices(sheet: Sheet, column: str, names: list[str]) -> np.ndarray:
         if error.share > 0.5:
             raise
         return sheet.lookup(column, names)
-    valid = (numbers >= 0) & (numbers < len(names)) & (numbers == numbers.round())
-    return np.where(valid, numbers, np.where(np.isnan(numbers), MISSING, UNKNOWN)).astype(np.int64)
-
-
-def allowed_columns(sheet: Sheet) -> dict[str, str]:
-    """The `allowed:NAME` columns, by action name."""
-    return {name[len(ALLOWED) :]: name for name in sheet.columns if name.lower().startswith(ALLOWED)}
-
-
-def flags(sheet: Sheet, column: str, needed: np.ndarray) -> np.ndarray:
-    codes = sheet.lookup(column, ["0", "1", "no", "yes"])
-    sheet.refuse(codes < 0, column, "{} is not true or false.", needed)
-    return codes % 2 == 1
-
-
-def read_allowed(sheet: Sheet, names: list[str], rows: np.ndarray) -> np.ndarray | bool:
-    """The mask of allowed actions at `rows`. An action with no column is always allowed."""
-    if not allowed_columns(sheet):
-        return True
-    allowed = np.ones((len(rows), len(names)), bool)
-    for index, name in enumerate(names):
-        if column := sheet.first_of([ALLOWED + name]):
-            allowed[:, index] = flags(sheet, column, rows)[rows]
-    return allowed
+    indices = np.where(np.isin(numbers, np.arange(len(names))), numbers, UNKNOWN).astype(np.int64)
+    indices[np.isnan(numbers)] = GAP
+    return indices

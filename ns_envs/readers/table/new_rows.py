@@ -1,24 +1,34 @@
-"""A new table, coded as a policy's training table was. It needs no rewards, and no action on a last row."""
+"""Patients who await a decision, encoded as a policy's training table was.
 
-from dataclasses import asdict, dataclass
+Their table needs no rewards, and no action on a stay's last row.
+"""
+
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ns_envs.cohort import Cohort, Schema
+from ns_envs.declared import Declared
+from ns_envs.encoding.recipe import Recipe, TrialDesign
 from ns_envs.errors import InputError
-from ns_envs.frames import feature_column
-from ns_envs.readers.table.actions import MISSING, encode_actions, read_allowed
-from ns_envs.readers.table.derived import with_vasopressor_level
+from ns_envs.readers.table.actions import encode_actions
+from ns_envs.readers.table.admissions import refuse_merged_admissions
+from ns_envs.readers.table.derived import with_derived_columns
 from ns_envs.readers.table.features import encode_features
 from ns_envs.readers.table.formats import open_sheet
-from ns_envs.readers.table.layout import Layout, make_layout
-from ns_envs.readers.table.stays import find_stays, resolve
+from ns_envs.readers.table.layout import DEFAULT_COLUMNS, Layout, make_layout
+from ns_envs.readers.table.like import check_agreement, recipe_of
+from ns_envs.readers.table.masks import read_allowed
+from ns_envs.readers.table.reading import read_table
+from ns_envs.readers.table.roles import resolve
+from ns_envs.readers.table.sheet import GAP, Sheet
+from ns_envs.readers.table.stays import StayRows, find_stays
 from ns_envs.readers.table.wide import melt
 
 # The settings that carry over from training. The others describe one file, or columns that are not needed.
-CARRIED = ("patient", "stay", "step", "action", "next_action", "forward_fill")
+CARRIED = ("patient", "stay", "step", "action", "next_action", "forward_fill", "features")
 
 
 @dataclass(frozen=True)
@@ -34,47 +44,39 @@ class NewRows:
 
 def read_new_rows(path_or_dataframe: Any, schema: Schema, **settings: Any) -> NewRows:
     """`settings` describe the file, or rename the patient, stay, step and action columns."""
-    recipe = asdict(schema.recipe) if schema.recipe else {}
-    given = make_layout(settings).given()
-    carried = {name: value for name, value in recipe.get("settings", {}).items() if name in CARRIED}
-    layout, design = make_layout(carried | given), recipe.get("design")
-    sheet = open_sheet(path_or_dataframe, layout, [*schema.features, *(design["stages"] if design else ())])
-    if sheet.header or not recipe:  # already coded: the table holds the features and action indices
-        layout, design = make_layout(given), None
-        recipe = {
-            "features": {feature_column(name): None for name in schema.features},
-            "actions": {"names": list(schema.actions), "by": "index"},
-        }
-        if sheet.header and sheet.header.schema.actions != schema.actions:
-            raise InputError(f"{sheet.source} has other actions than the policy's: {', '.join(schema.actions)}.")
-    if design:
-        design = design | {"patient": given.get("patient", design["patient"])}
-        sheet, layout = melt(sheet, design, Layout(actions=list(schema.actions)))
-    if recipe.get("vasopressor_level"):
-        sheet = with_vasopressor_level(sheet)
-    lacking = [name for name in recipe["features"] if sheet.first_of([name]) is None]
-    if lacking:
-        raise InputError(f"{sheet.source} lacks columns that the policy needs: {', '.join(map(repr, lacking))}.")
-    for name, scale in recipe.get("scales", {}).items():
-        values = sheet.numbers(sheet.find(name))
-        reason = f"cells of {name!r} far outside the training range (in other units?)"
-        sheet.note(reason, ((abs(values) < scale["low"]) | (abs(values) > scale["high"])).sum())
-    untreated = not any(sheet.first_of([name]) for name in layout.action or ["action", "a"])
-    layout = resolve(sheet, layout.model_copy(update={"action": []}) if untreated else layout, ("patient", "step"))
+    given = make_layout(settings)
+    recipe = recipe_of(schema)
+    carried = {name: value for name, value in recipe.settings.items() if name in CARRIED}
+    layout = make_layout(carried | given.given())
+    stages = recipe.design.stages if recipe.design else []
+    sheet = open_sheet(path_or_dataframe, layout, expected=[*recipe.features, *stages])
+    if sheet.header:
+        return _from_stored_cohort(sheet, given, schema)
+    if recipe.design:
+        sheet, layout = melt(sheet, recipe.design, Layout(patient=given.patient, actions=list(schema.actions)))
+    sheet = with_derived_columns(sheet, recipe.actions.edges)
+
+    action_columns = layout.action or list(DEFAULT_COLUMNS["action"])
+    if sheet.first_of(action_columns) is None:  # patients at their first step have no treatment yet
+        layout = layout.model_copy(update={"action": []})
+    layout = resolve(sheet, layout, required=("patient", "step"))
     stays = find_stays(sheet, layout)
-    actions = np.full(len(sheet), MISSING)
-    if len(stays) < len(sheet):
-        if untreated:
-            name = (carried.get("action") or ["action"])[0]
-            raise InputError(f"{sheet.source} lacks the column {name!r}: the policy reads earlier treatments.")
-        earlier = stays.without("first" if layout.next_action else "last").order
-        actions[stays.without("last").order] = encode_actions(sheet, layout, recipe["actions"], earlier)[earlier]
-    actions = actions[stays.order]
-    allowed = read_allowed(sheet, list(schema.actions), stays.order)
+    if not layout.action and stays.lengths.max() > 1:
+        raise InputError(f"{sheet.source} lacks the column {action_columns[0]!r}: the policy reads earlier treatments.")
+    if layout.stay is None and recipe.design is None:
+        refuse_merged_admissions(sheet, layout, stays)
+    check_agreement(sheet, layout, recipe, stays, given.same_units)
+
+    allowed = read_allowed(sheet, layout, recipe.actions, stays.order, schema.needed_masks)
+    actions = _earlier_actions(sheet, layout, recipe, stays)
+    if layout.next_action and not isinstance(allowed, bool):
+        # As in training, a mask is on the row of the action. A last row has only its own.
+        allowed[stays.steps < stays.lengths.repeat(stays.lengths) - 1] = allowed[stays.steps > 0]
+    first_allowed = np.atleast_2d(allowed).argmax(axis=1)
     cohort = Cohort(
         schema=schema,
-        obs=encode_features(sheet, recipe["features"], stays, layout.forward_fill)[stays.order],
-        actions=np.where(actions == MISSING, np.atleast_2d(allowed).argmax(axis=1), actions),
+        obs=encode_features(sheet, recipe.features, stays, layout.forward_fill)[stays.order],
+        actions=np.where(actions == GAP, first_allowed, actions),
         rewards=0,
         offsets=stays.offsets,
         patients=stays.patients,
@@ -82,11 +84,33 @@ def read_new_rows(path_or_dataframe: Any, schema: Schema, **settings: Any) -> Ne
         allowed=allowed,
         source=sheet.source,
         notes=sheet.notes,
+        declared=Declared(objective=None),
     )
+    return NewRows(cohort, _keys(sheet, layout, stays, recipe.design))
+
+
+def _from_stored_cohort(sheet: Sheet, given: Layout, schema: Schema) -> NewRows:
+    """Its rows are encoded already."""
+    cohort = read_table(sheet, like=schema, **given.given())
+    layout = resolve(sheet, given, required=("patient", "step"))
+    return NewRows(cohort, _keys(sheet, layout, find_stays(sheet, layout), design=None))
+
+
+def _earlier_actions(sheet: Sheet, layout: Layout, recipe: Recipe, stays: StayRows) -> np.ndarray:
+    """The action of each step, which is `GAP` at a stay's last."""
+    actions = np.full(len(sheet), GAP)
+    if stays.lengths.max() > 1:
+        decided = stays.without_last_rows().order
+        logged_in = stays.without_first_rows().order if layout.next_action else decided
+        actions[decided] = encode_actions(sheet, layout.action, recipe.actions, logged_in)[logged_in]
+    return actions[stays.order]
+
+
+def _keys(sheet: Sheet, layout: Layout, stays: StayRows, design: TrialDesign | None) -> pd.DataFrame:
+    assert layout.step
     keys = {"row": sheet.rows[stays.order], "patient": stays.patients.repeat(stays.lengths)}
     if layout.stay:
         keys["stay"] = stays.ids.repeat(stays.lengths)
-    assert layout.step
     steps = sheet.columns[layout.step].take(stays.order).to_pandas().to_numpy()
-    keys["step"] = np.array(design["stages"])[steps] if design else steps
-    return NewRows(cohort, pd.DataFrame(keys))
+    keys["step"] = np.array(design.stages)[steps] if design else steps
+    return pd.DataFrame(keys)

@@ -1,4 +1,4 @@
-"""The user's own table to a cohort, or to a task that is coded from its training patients."""
+"""The user's own table to a cohort, or to a task that is encoded from its training patients."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,22 +7,13 @@ from typing import Any
 import numpy as np
 
 from ns_envs.cohort import Cohort, Schema
-from ns_envs.declared import Declared
-from ns_envs.encoding.recipe import stored_recipe
 from ns_envs.errors import InputError
-from ns_envs.frames import FINAL
-from ns_envs.readers.table.actions import encode_actions, fit_actions, flags, read_allowed
-from ns_envs.readers.table.features import encode_features, feature_names, fit_features, fit_ranges
+from ns_envs.readers.table.derived import with_derived_columns
 from ns_envs.readers.table.formats import open_sheet
-from ns_envs.readers.table.layout import Layout, make_layout
-from ns_envs.readers.table.leaks import Outcomes
-from ns_envs.readers.table.outcomes import read_outcome, read_rewards
-from ns_envs.readers.table.sheet import Sheet
-from ns_envs.readers.table.stays import find_stays, resolve
-from ns_envs.readers.table.wide import fit_design, melt
-from ns_envs.task import TEST_SHARE, Task
-
-RECIPE_VERSION = 1
+from ns_envs.readers.table.layout import FILE_SETTINGS, SPLIT_SETTINGS, Layout, make_layout
+from ns_envs.readers.table.like import carried_layout, check_agreement, recipe_of
+from ns_envs.readers.table.tidy import TidyTable
+from ns_envs.task import Task
 
 
 def read_table(
@@ -34,130 +25,87 @@ def read_table(
     n_actions: int | None = None,
     features: Sequence[str] | None = None,
     propensity: str | None = None,
+    *,
+    like: Schema | None = None,
     **settings: Any,
 ) -> Cohort:
-    """Read CSV, TSV, Parquet, Excel or a DataFrame: one row for each step, or with `stages` for each patient.
+    """Read a table with one row for each step, or with `stages` one for each patient.
 
-    The arguments name columns, by default those of `Cohort.to_frame`. docs/data.md lists the `settings`;
-    `columns` names a TOML file of them, which the others override.
-    Dose bins and categories are fitted on all patients; to hold some out, use `read_task`.
+    Dose bins and categories are fitted on all of its patients. To hold some out, use `read_task`.
+
+    Args:
+        path_or_dataframe: A CSV, TSV, Parquet, Excel or OpenDocument file, or a pandas DataFrame.
+        patient: The column of patient ids. Each column defaults to its name in `Cohort.to_frame`.
+        step: The column of step numbers or times.
+        action: The column of actions, or with `dose_bins` the columns of doses.
+        reward: The column of each step's reward, which is maximised.
+        n_actions: The actions are the whole numbers below this, logged or not.
+        features: The columns that were known before the action. Without them the other columns are used, and an
+            evaluation gives no verdict.
+        propensity: The column with the chance of the logged action.
+        like: A policy's or a cohort's schema. The table is then read with its column roles, dose edges and
+            category levels, and refused if it lacks one of its masks or is in other units.
+        **settings: The others in docs/data.md, such as `outcome` with `higher_is_better`, `lower_is_better` or
+            `payoff`. `columns` names a TOML file of settings, which keywords override.
+
+    Returns:
+        All of the table's stays.
+
+    Raises:
+        InputError: If the table or a setting is faulty or ambiguous. The message names the place and the fix.
     """
     roles = {"patient": patient, "step": step, "action": action, "reward": reward, "propensity": propensity}
     layout = make_layout(roles | {"n_actions": n_actions, "features": features} | settings)
-    return Reading(open_sheet(path_or_dataframe, layout), layout).cohort()
+    if like is not None:
+        return _read_like(path_or_dataframe, layout, like)
+    table = TidyTable(open_sheet(path_or_dataframe, layout), layout)
+    return table.cohort(table.fit())
 
 
-def read_task(path_or_dataframe: Any, *, name: str | None = None, seed: int = 0, **settings: Any) -> Task:
-    """Read a table as `read_table` does and hold out a fifth of its patients, on whom nothing is fitted."""
+def read_task(
+    path_or_dataframe: Any, *, name: str | None = None, seed: int = 0, test_data: Any = None, **settings: Any
+) -> Task:
+    """Read a table as `read_table` does, and hold out test patients, on whom nothing is fitted.
+
+    Args:
+        path_or_dataframe: The table.
+        name: The task's name. By default the file's.
+        seed: Draws the test patients.
+        test_data: A second table that holds the test patients. It is read with the encoding of the first.
+        **settings: Those of `read_table`. A fifth of the patients are held out, or else `test_share` of them.
+            With `split_by` they are the last sites or the latest dates of that column, or else those in
+            `test_values` or from `test_from` on.
+
+    Returns:
+        The training and the test cohort, in one encoding.
+    """
     layout = make_layout(settings)
-    name = name or (Path(path_or_dataframe).stem if isinstance(path_or_dataframe, str | Path) else "table")
-    return Reading(open_sheet(path_or_dataframe, layout), layout).task(name, seed=seed)
-
-
-class Reading:
-    """A table sorted into stays. `recipe` is what the reader of a special layout adds to the stored one."""
-
-    def __init__(self, sheet: Sheet, layout: Layout, recipe: dict[str, Any] | None = None) -> None:
-        self.recipe = dict(recipe or {})
-        stated = layout
-        if layout.stages:
-            self.recipe["design"] = design = fit_design(sheet, layout)
-            sheet, layout = melt(sheet, design, layout)
-        elif layout.tailor or layout.interim:
-            raise InputError("tailor and interim describe a trial with one row a patient. Set stages too.")
-        self.sheet = sheet
-        self.layout = layout = resolve(sheet, layout, required=("patient", "step", "action", "reward"))
-        self.declared = Declared.by((stated if stated.stages else layout).given())
-        if sheet.header and not layout.outcome:
-            self.declared = sheet.header.declared
-        if layout.dose_bins is None:  # before the sorting, so that a wrong action column is refused at once
-            self.labelled_actions = fit_actions(sheet, layout, np.arange(0))
-        self.stays = find_stays(sheet, layout)
-        if layout.next_action:
-            single = self.stays.lengths == 1
-            if single.all():
-                raise InputError(f"{sheet.source}: every stay has one row, so no action follows an observation.")
-            sheet.note("stays of one row, in which no action follows an observation", single.sum())
-            self.stays = self.stays.select(~single)
-        # The rows that each step's observation comes from, and those of its action and reward.
-        self.seen = self.stays.without("last") if layout.next_action else self.stays
-        self.done = self.stays.without("first") if layout.next_action else self.stays
-        self.rewards = read_rewards(sheet, layout, self.stays, self.done.order)
-
-    def task(self, name: str, *, seed: int, strata: np.ndarray | None = None) -> Task:
-        n = len(self.stays)
-        outline = Cohort(  # one blank step a stay is enough to draw the split
-            schema=Schema(("stay",), ("none",)),
-            obs=0,
-            actions=0,
-            rewards=np.arange(n),
-            offsets=np.arange(n + 1),
-            patients=self.stays.patients,
-            source=self.sheet.source,
+    if name is None:
+        name = Path(path_or_dataframe).stem if isinstance(path_or_dataframe, str | Path) else "table"
+    if test_data is not None and (chosen := [setting for setting in SPLIT_SETTINGS if getattr(layout, setting)]):
+        raise InputError(f"test_data holds the test patients, so {chosen[0]} cannot choose them too.")
+    table = TidyTable(open_sheet(path_or_dataframe, layout), layout)
+    if test_data is None:
+        return table.task(name, seed=seed)
+    train = table.cohort(table.fit())
+    file_settings = {setting: getattr(layout, setting) for setting in FILE_SETTINGS}
+    test = _read_like(test_data, Layout(**file_settings), train.schema, stored_as=layout)
+    if n_shared := len(np.intersect1d(train.patients, test.patients)):
+        raise InputError(
+            f"{n_shared:,} patient ids of {test.source} are also in {train.source}, and that overlap would flatter "
+            "a policy. Remove those patients. If they are other people, give them other ids."
         )
-        training = np.zeros(n, bool)
-        training[outline.split(TEST_SHARE, seed=seed, strata=strata)[0].rewards.astype(int)] = True
-        cohort = self.cohort(training)
-        return Task(name, cohort.select(training), cohort.select(~training))
+    return Task(name, train, test)
 
-    def cohort(self, training: np.ndarray | None = None) -> Cohort:
-        """Every stay, coded as fitted on those in the mask `training`."""
-        sheet, layout, stays, done = self.sheet, self.layout, self.stays, self.done.order
-        training = np.ones(len(stays), bool) if training is None else training
-        if layout.dose_bins is None:
-            coding = self.labelled_actions
-        else:
-            coding = fit_actions(sheet, layout, self.done.select(training).order)
-        actions = encode_actions(sheet, layout, coding, done)
-        allowed = read_allowed(sheet, coding["names"], done)
-        if not isinstance(allowed, bool):
-            forbidden = np.zeros(len(sheet), bool)
-            forbidden[done] = ~allowed[np.arange(len(done)), actions[done]]
-            sheet.refuse(forbidden, layout.action[0], "the action {} is marked as not allowed.")
-        propensity = None
-        if layout.propensity:
-            propensity = sheet.numbers(layout.propensity)
-            problem = "the propensity is {}, but the chance of the logged action is above 0 and at most 1."
-            sheet.refuse(~((propensity > 0) & (propensity <= 1 + 1e-6)), layout.propensity, problem, done)
-        fitted_on = stays.select(training)
-        outcomes = [stays.carried_forward(read_outcome(sheet, name, layout, stays.last)) for name in layout.outcome]
-        features = fit_features(sheet, layout, fitted_on, Outcomes(fitted_on, self.rewards, outcomes))
-        obs = encode_features(sheet, features, stays, layout.forward_fill)
-        schema = self._schema(features, coding, fit_ranges(sheet, features, fitted_on))
-        final_obs = obs[stays.last]
-        for place, name in enumerate(schema.features):
-            if column := sheet.first_of([FINAL + name]):
-                final_obs[:, place] = sheet.numbers(column)[stays.last]
-        return Cohort(
-            schema=schema,
-            obs=obs.take(self.seen.order, axis=0),
-            actions=actions[done],
-            rewards=self.rewards[done],
-            offsets=self.done.offsets,
-            patients=stays.patients,
-            stays=stays.ids,
-            terminated=flags(sheet, layout.terminated, stays.last)[stays.last] if layout.terminated else True,
-            final_obs=final_obs,
-            allowed=allowed,
-            propensity=None if propensity is None else propensity[done],
-            remaining=sheet.numbers(layout.remaining)[self.seen.order] if layout.remaining else None,
-            simulated=layout.simulated or bool(sheet.header and sheet.header.simulated),
-            source=sheet.header.source if sheet.header else sheet.source,
-            notes=(sheet.header.notes if sheet.header else {}) | sheet.notes,
-            declared=self.declared,
-        )
 
-    def _schema(self, features: dict[str, Any], actions: dict[str, Any], ranges: dict[str, list[float]]) -> Schema:
-        own = {
-            "version": RECIPE_VERSION,
-            "layout": self.layout.given(),
-            "features": features,
-            "actions": actions,
-            "ranges": ranges,
-        }
-        try:
-            schema = Schema(feature_names(features), actions["names"], stored_recipe({"table": self.recipe | own}))
-        except InputError as error:
-            raise InputError(f"{self.sheet.source}: {error}") from None
-        stored = self.sheet.header.schema if self.sheet.header else None
-        return stored if stored is not None and stored == schema else schema
+def _read_like(source: Any, given: Layout, like: Schema, stored_as: Layout | None = None) -> Cohort:
+    """A stored cohort is encoded already, so it is read by `stored_as` or `given`, and then matched by name."""
+    recipe = recipe_of(like)
+    sheet = open_sheet(source, carried_layout(recipe, given.given()))
+    if sheet.header:
+        table = TidyTable(sheet, stored_as or given)
+        return table.cohort(table.fit()).read_as(like)
+    sheet = with_derived_columns(sheet, recipe.actions.edges)
+    table = TidyTable(sheet, carried_layout(recipe, given.given(), sheet), recipe.design)
+    check_agreement(table.sheet, table.layout, recipe, table.stays, given.same_units)
+    return table.cohort(recipe, like)

@@ -1,69 +1,50 @@
-"""A table as it was saved, and its cells as numbers, labels or times. Errors name the row and column."""
+"""A table as it was saved, and its columns as numbers, ids or labels. Errors name the row and column."""
 
-import re
-import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pandas.tseries.api import guess_datetime_format
 
-from ns_envs.encoding.labels import fold
+from ns_envs.encoding.labels import fold, positions
 from ns_envs.errors import InputError, unknown
 from ns_envs.frames import Header
+from ns_envs.privacy import MIN_PATIENTS
+from ns_envs.readers.table import cells
+from ns_envs.readers.table.cells import DATE, NUMBER, is_text, matches, plain
 
+GAP = -1
+UNKNOWN = -2
 MAX_ID_LENGTH = 256
-MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n", ".", "?")
-NUMBER = {
-    ".": r"^[+-]?((([1-9]\d{0,2}([, ]\d{3})+|\d+)(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf(inity)?)$",
-    ",": r"^[+-]?((([1-9]\d{0,2}([. ]\d{3})+|\d+)(,\d*)?|,\d+)(e[+-]?\d+)?|inf(inity)?)$",
-}
-DATE = r"^(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}[- ][a-z]{3,9}[- ]\d{2,4}|[a-z]{3,9} \d{1,2}, \d{4})([ t]|$)"
-
-
-def natural(text: str) -> tuple[str, str]:
-    """A sort key under which 'p10' follows 'p9'."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(24), text), text
-
-
-def is_text(column: pa.ChunkedArray) -> bool:
-    return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
-
-
-def _plain(texts: pa.Array) -> pa.Array:
-    """Cells in one spelling, with missing ones as null."""
-    texts = pc.utf8_lower(pc.utf8_trim_whitespace(pc.utf8_normalize(texts, "NFKC")))
-    texts = pc.replace_substring(texts, "\N{MINUS SIGN}", "-")
-    texts = pc.replace_substring_regex(pc.replace_substring_regex(texts, "^true$", "1"), "^false$", "0")
-    return pc.if_else(pc.is_in(texts, pa.array([*MISSING, "-"], texts.type)), None, texts)
-
-
-def _matches(texts: pa.Array, pattern: str) -> np.ndarray:
-    """Missing cells match everything."""
-    return np.asarray(pc.match_substring_regex(texts, pattern).fill_null(True))
-
-
-def _parse(texts: pa.Array, decimal: str) -> np.ndarray:
-    texts = pc.replace_substring_regex(texts, "[, ]" if decimal == "." else "[. ]", "")
-    return np.asarray(pc.replace_substring(texts, ",", ".").cast(pa.float64()))
+MAX_QUOTED = 60  # characters of a cell or a column's name, and columns in a list
+SAMPLE_ROWS = 2000
 
 
 class NotNumbers(InputError):
-    """A column holds text. `share` of its filled cells are numbers all the same; `cell` is not."""
+    """A column holds text. `share` of its filled cells are numbers all the same; `form` is that of one that is not."""
 
     share = 0.0
-    cell = ""
+    form = ""
 
 
 @dataclass
 class Sheet:
-    """`rows` holds the number by which the user knows each row. `header` comes from `Cohort.to_frame`."""
+    """The named columns of a table.
+
+    Attributes:
+        source: The table's name in messages.
+        columns: The cells, as they were saved.
+        rows: The number by which the user knows each row.
+        decimal: The decimal mark, if the user gave it.
+        header: What `Cohort.to_frame` attached, if the table came from there.
+        notes: What was dropped or doubted, with a count for each reason.
+        left_out: The columns that did not become features, with the reason.
+        patients: An integer for each row's patient, once they are known.
+    """
 
     source: str
     columns: dict[str, pa.ChunkedArray]
@@ -71,6 +52,8 @@ class Sheet:
     decimal: str | None = None
     header: Header | None = None
     notes: dict[str, int] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
+    patients: np.ndarray | None = None
     _parsed: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -94,179 +77,184 @@ class Sheet:
         return None
 
     def find(self, name: str, kind: str = "column") -> str:
+        """The column `name` as the table spells it, or an error that calls it a `kind`."""
         found = self.first_of([name])
         if found is None:
+            self.require_header()
             raise InputError(f"{self.source}: {unknown(kind, name, self.columns)}")
         return found
 
-    def note(self, reason: str, count: Any) -> None:
+    def require_header(self) -> None:
+        """Call before a message lists the columns: in a file with no header, their names are a patient's row."""
+        names = pa.array(self.columns, pa.string())
+        odd = matches(plain(names), f"{NUMBER['.']}|{NUMBER[',']}|{DATE}|.{{{MAX_QUOTED}}}").any()
+        repeated = any(is_text(column) and name in column[:100].to_pylist() for name, column in self.columns.items())
+        if odd or repeated:
+            raise InputError(
+                f"{self.source} lacks a column that is needed, and its first row looks like data. "
+                "Give it a header row with each column's name, and check the names in the settings."
+            )
+
+    def note(self, reason: str, count: int | np.integer | np.bool_ = 1) -> None:
         if count:
             self.notes[reason] = self.notes.get(reason, 0) + int(count)
 
-    def describe(self, position: int, name: str, problem: str) -> str:
-        """`{}` in `problem` stands for the cell."""
-        cell = (self.columns[name][int(position)].cast(pa.string()).as_py() or "")[:60]
-        problem = problem.replace("{}", repr(cell), 1)
+    def leave_out(self, name: str, reason: str) -> None:
+        self.left_out[name] = reason
+        self.note(f"column {name!r} left out: {reason}")
+
+    def describe(self, position: int, name: str, problem: str, *, public: bool = False) -> str:
+        """A message about a cell, for which `{}` in `problem` stands.
+
+        The cell is quoted if it is `public`, as a treatment's name is, or if enough patients share it.
+        Otherwise only its form is shown.
+        """
+        if "{}" in problem:
+            cell = self.columns[name][int(position)].cast(pa.string()).as_py() or ""
+            shown = repr(cell[:MAX_QUOTED])
+            if not public and not self._is_shared(position, name):
+                shown = f"a cell of the form {cells.form_of(cell)!r}"
+            problem = problem.replace("{}", shown, 1)
         return f"{self.source}, row {self.rows[position]}, column {name!r}: {problem}"
 
-    def refuse(self, bad: np.ndarray, name: str, problem: str, among: np.ndarray | None = None) -> None:
-        """Raise for the first row that is `bad`. Given `among`, only those positions count."""
-        positions = np.flatnonzero(bad) if among is None else among[bad[among]]
-        if len(positions):
-            raise InputError(self.describe(positions.min(), name, problem))
+    def _is_shared(self, position: int, name: str) -> bool:
+        if self.patients is None:
+            return False
+        column = self.columns[name]
+        alike = np.asarray(pc.equal(column, column[int(position)]).fill_null(False))
+        return len(pd.unique(self.patients[alike])) >= MIN_PATIENTS
 
-    def _distinct(self, name: str) -> tuple[np.ndarray, pa.Array]:
-        """The column's distinct cells as text, and each row's position among them."""
+    def refuse(
+        self, bad: np.ndarray, name: str, problem: str, among: np.ndarray | None = None, *, public: bool = False
+    ) -> None:
+        """Raise for the first row that is `bad`. Given `among`, only those positions count."""
+        found = np.flatnonzero(bad) if among is None else among[bad[among]]
+        self.refuse_rows(found, name, problem, public=public)
+
+    def refuse_rows(self, found: np.ndarray, name: str, problem: str, *, public: bool = False) -> None:
+        """Raise for the first of the positions `found`, if there are any."""
+        if len(found):
+            raise InputError(self.describe(found.min(), name, problem, public=public))
+
+    def distinct(self, name: str) -> tuple[np.ndarray, pa.Array]:
+        """Each row's position among the column's distinct cells, and those cells as text."""
         encoded = pc.dictionary_encode(self.columns[name], null_encoding="encode").combine_chunks()
-        cells = encoded.dictionary
-        if pa.types.is_floating(cells.type):
-            cells = pc.if_else(pc.is_nan(cells), None, cells)
+        values = encoded.dictionary
+        if pa.types.is_floating(values.type):
+            values = pc.if_else(pc.is_nan(values), None, values)
             with suppress(pa.ArrowInvalid):  # whole numbers are spelled without an exponent
-                cells = cells.cast(pa.int64())
-        return np.asarray(encoded.indices), cells.cast(pa.string()).fill_null("")
+                values = values.cast(pa.int64())
+        return np.asarray(encoded.indices), values.cast(pa.string()).fill_null("")
+
+    def n_distinct(self, name: str) -> int:
+        return pc.count_distinct(self.columns[name]).as_py()
 
     @cached_property
-    def _decimal_marks(self) -> set[str]:
-        """The decimal marks that some cell proves, as 0,5 does and 1,234 does not."""
+    def _text_sample(self) -> pa.ChunkedArray:
+        stride = max(1, len(self) // SAMPLE_ROWS)
+        samples = [column[::stride].cast(pa.string()) for column in self.columns.values() if is_text(column)]
+        return pa.chunked_array([chunk for sample in samples for chunk in sample.chunks], pa.string())
+
+    def _proves(self, mark: str, other: str) -> bool:
+        """Is `mark` the decimal mark? A cell such as 0,5 proves it for the comma, and 1,234 does not."""
         if self.decimal:
-            return {self.decimal}
-        spread = max(1, len(self) // 2000)
-        samples = (column[::spread].cast(pa.string()) for column in self.columns.values() if is_text(column))
-        texts = _plain(pa.chunked_array([part for sample in samples for part in sample.chunks], pa.string()))
-        point, comma = _matches(texts, NUMBER["."]), _matches(texts, NUMBER[","])
-        return {mark for mark, proof in ((".", point & ~comma), (",", comma & ~point)) if proof.any()}
+            return self.decimal == mark
+        sample = self._text_sample
+        telling = pc.or_(pc.match_substring(sample, mark), pc.greater(pc.count_substring(sample, other), 1))
+        texts = plain(sample.filter(telling).unique())
+        return bool((matches(texts, NUMBER[mark]) & ~matches(texts, NUMBER[other])).any())
+
+    @cached_property
+    def _has_decimal_commas(self) -> bool:
+        return self._proves(",", ".")
+
+    @cached_property
+    def _has_decimal_points(self) -> bool:
+        return self._proves(".", ",")
 
     def numbers(self, name: str) -> np.ndarray:
-        """The column as floats; NaN is missing. The array is shared, so it must not be changed."""
+        """The column as floats; NaN is a gap. The array is shared, so it must not be changed."""
         if name not in self._parsed:
             self._parsed[name] = self._numbers(name)
         return self._parsed[name]
 
     def _numbers(self, name: str) -> np.ndarray:
         column = self.columns[name]
+        if pa.types.is_temporal(column.type):
+            raise NotNumbers(self.describe(0, name, "it holds times, not numbers."))
         if not is_text(column):
-            if self.holds_dates(name):
-                raise NotNumbers(self.describe(0, name, "{} is a time, not a number."))
             return np.asarray(column.cast(pa.float64(), safe=False))
-        if "," not in self._decimal_marks:
-            try:
+        if not self._has_decimal_commas:
+            with suppress(pa.ArrowInvalid):  # most columns need no more than this
                 return np.asarray(column.cast(pa.float64()))
-            except pa.ArrowInvalid:
-                pass
-        codes, texts = self._distinct(name)
-        texts = _plain(texts)
-        fits = {mark: _matches(texts, NUMBER[mark]) for mark in self.decimal or ".,"}
-        readings = {mark: _parse(texts, mark) for mark in fits if fits[mark].all()}
+        codes, texts = self.distinct(name)
+        texts = plain(texts)
+        fits = {mark: matches(texts, NUMBER[mark]) for mark in self.decimal or ".,"}
+        readings = {mark: cells.parse_numbers(texts, mark) for mark in fits if fits[mark].all()}
         if not readings:
-            best = max(fits.values(), key=lambda fit: fit[codes].sum())[codes]
-            error = NotNumbers(self.describe(int(best.argmin()), name, "{} is not a number."))
-            error.share = best[np.asarray(texts.is_valid())[codes]].mean()
-            error.cell = texts[codes[best.argmin()]].as_py()
-            raise error
+            raise self._not_numbers(name, codes, texts, fits.values())
         if len(readings) == 2:
-            marks = self._decimal_marks or ({".", ","} if not _matches(texts, "^[^,]*$").all() else {"."})
-            if len(marks) == 1:
-                return readings[min(marks)][codes]
-            differs = np.abs(readings["."] - readings[","]) > 0
-            self.refuse(differs[codes], name, "{} may hold a decimal or a thousands mark. Set decimal to '.' or ','.")
+            if self._has_decimal_commas != self._has_decimal_points:
+                return readings["," if self._has_decimal_commas else "."][codes]
+            if self._has_decimal_commas or not matches(texts, "^[^,]*$").all():
+                differs = np.abs(readings["."] - readings[","]) > 0
+                problem = "{} may hold a decimal or a thousands mark. Set decimal to '.' or ','."
+                self.refuse(differs[codes], name, problem)
         return next(iter(readings.values()))[codes]
+
+    def _not_numbers(self, name: str, codes: np.ndarray, texts: pa.Array, fits: Iterable[np.ndarray]) -> NotNumbers:
+        is_number = max((fit[codes] for fit in fits), key=np.count_nonzero)
+        first_other = int(is_number.argmin())
+        error = NotNumbers(self.describe(first_other, name, "{} is not a number."))
+        error.share = is_number[np.asarray(texts.is_valid())[codes]].mean()
+        error.form = cells.form_of(texts[codes[first_other]].as_py())
+        return error
 
     def ids(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """Each row's position among the sorted ids, and those ids. '007' is not '7'."""
-        codes, texts = self._distinct(name)
-        missing = pc.equal(texts, "") if self.header else _plain(texts).is_null()
+        codes, texts = self.distinct(name)
+        if self.header:  # a stored cohort's ids are exact, even 'NA'
+            missing = pc.equal(texts, "")
+        else:
+            missing = plain(texts).is_null()
+            texts = pc.utf8_trim_whitespace(texts)
         self.refuse(np.asarray(missing)[codes], name, "the id is missing.")
-        texts = texts if self.header else pc.utf8_trim_whitespace(texts)
         too_long = np.asarray(pc.utf8_length(texts)) > MAX_ID_LENGTH
         self.refuse(too_long[codes], name, f"an id has at most {MAX_ID_LENGTH} characters.")
         spelled = texts.to_pylist()
-        ids = sorted(set(spelled), key=natural)
+        ids = sorted(set(spelled), key=cells.natural)
         return pd.Index(ids).get_indexer(spelled)[codes], np.array(ids)
 
     def labels(self, name: str, keep: Iterable[str] = ()) -> tuple[np.ndarray, list[str]]:
-        """Each row's position among the sorted labels (-1 if missing), and each label's commonest spelling.
+        """Each row's position among the sorted labels, or `GAP`, and each label's commonest spelling.
 
-        Labels in `keep` are never missing: NA can be noradrenaline.
+        Labels in `keep` are never gaps: NA can be noradrenaline.
         """
-        codes, texts = self._distinct(name)
-        spelled = texts.to_pylist()
-        keys, missing = [fold(text) for text in spelled], set(MISSING) - set(map(fold, keep))
-        spelling = {keys[i]: " ".join(spelled[i].split()) for i in np.lexsort((spelled, np.bincount(codes)))}
-        levels = sorted(set(keys) - missing, key=natural)
-        position = {key: i for i, key in enumerate(levels)}
-        return np.array([position.get(key, -1) for key in keys])[codes], [spelling[key] for key in levels]
+        codes, texts = self.distinct(name)
+        spelled = [cells.tidy_label(text) for text in texts.to_pylist()]
+        keys = [fold(label) for label in spelled]
+        rarest_first = np.lexsort((np.array(spelled), np.bincount(codes)))
+        spelling = {keys[cell]: spelled[cell] for cell in rarest_first}
+        gaps = set(cells.MISSING) - set(map(fold, keep))
+        levels = sorted(set(keys) - gaps, key=cells.natural)
+        position = {key: place for place, key in enumerate(levels)}
+        return np.array([position.get(key, GAP) for key in keys])[codes], [spelling[key] for key in levels]
 
     def lookup(self, name: str, known: Iterable[str]) -> np.ndarray:
-        """Each row's position in `known`, by label or by numeric value; -1 if missing and -2 if unknown."""
+        """Each row's position in `known`, by label or by numeric value; otherwise `GAP` or `UNKNOWN`."""
         known = list(known)
-        position = {key(label): i for key in (_meaning, fold) for i, label in enumerate(known)}
         codes, labels = self.labels(name, keep=known)
-        found = [position.get(fold(label), position.get(_meaning(label), -2)) for label in labels]
-        return np.array([*found, -1])[codes]
+        return np.array([*positions(labels, known, UNKNOWN), GAP])[codes]
 
-    def n_distinct(self, name: str) -> int:
-        return pc.count_distinct(self.columns[name]).as_py()
+    def flags(self, name: str, needed: np.ndarray) -> np.ndarray:
+        """The column as true or false. The rows in `needed` must be one of them."""
+        codes = self.lookup(name, ["0", "1", "no", "yes"])
+        self.refuse(codes < 0, name, "{} is not true or false.", needed)
+        return codes % 2 == 1
 
     def holds_dates(self, name: str) -> bool:
         column = self.columns[name]
         if not is_text(column):
             return pa.types.is_temporal(column.type)
-        sample = _plain(column[:1000]).drop_null()
-        return len(sample) > 0 and bool(_matches(sample, DATE).all())
-
-    def orderings(self, name: str, date_format: str | None = None) -> list[np.ndarray]:
-        """Each row's time, in any unit: one array for each way in which the dates can be read."""
-        column = self.columns[name]
-        if pa.types.is_temporal(column.type) or pa.types.is_integer(column.type):
-            self.refuse(np.asarray(column.is_null()), name, "the step is missing.")
-            whole = column.type if pa.types.is_integer(column.type) else f"int{column.type.bit_width}"
-            return [np.asarray(column.cast(whole)).astype(np.int64)]
-        if date_format is None:
-            try:
-                steps = self.numbers(name)
-                self.refuse(~np.isfinite(steps), name, "the step is missing.")
-                return [steps]
-            except NotNumbers as error:
-                if error.share > 0.5:
-                    raise
-        codes, texts = self._distinct(name)
-        self.refuse(np.asarray(_plain(texts).is_null())[codes], name, "the step is missing.")
-        cells = pd.Series(pc.utf8_trim_whitespace(texts).to_pandas())
-        if date_format is None and cells.str.fullmatch(r"\D+\d+").all():
-            parts = cells.str.extract(r"(\D+)(\d+)")  # such as 'visit 9' and 'visit 10'
-            if parts[0].map(fold).nunique() == 1 and not parts[0].str.endswith("-").any():
-                return [parts[1].astype(float).to_numpy()[codes]]
-        readings = _times(cells, date_format)
-        best = max(readings, key=lambda times: times.count())
-        problem = "{} is not a number or a date like the others. Correct it, or set date_format."
-        self.refuse(best.isna().to_numpy()[codes], name, problem)
-        return [times.astype("int64").to_numpy()[codes] for times in readings if times.notna().all()]
-
-
-def _meaning(label: str) -> str | float:
-    """'1', '1.0', '1,0' and 'true' are one label."""
-    key = fold(label)
-    key = {"true": "1", "false": "0"}.get(key, key)
-    return float(key.replace(",", ".")) if re.fullmatch(r"[+-]?\d+([.,]\d+)?(e[+-]?\d+)?", key) else key
-
-
-def _times(cells: pd.Series, date_format: str | None) -> list[pd.Series]:
-    """The cells read month first and day first; NaT where that reading fails."""
-
-    def read(spelling: str, day_first: bool = False) -> pd.Series:
-        return pd.to_datetime(cells, format=spelling, dayfirst=day_first, errors="coerce", utc=True)
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # pandas warns when only one order of day and month fits
-        if date_format:
-            try:
-                return [read(date_format)]
-            except ValueError as error:
-                raise InputError(f"date_format cannot be {date_format!r}: {error}.") from None
-        if cells.str.match(r"\d{4}\D").all():
-            return [read("ISO8601")]
-        guesses = {guess_datetime_format(cells[0], dayfirst=day_first) for day_first in (False, True)}
-        readings = [read(guess) for guess in sorted(guesses - {None})]
-        if any(times.notna().all() for times in readings):
-            return readings
-        return [read("mixed"), read("mixed", day_first=True)]
+        sample = plain(column[:SAMPLE_ROWS]).drop_null()
+        return len(sample) > 0 and bool(matches(sample, DATE).all())

@@ -1,5 +1,6 @@
 import argparse
 import io
+import re
 import subprocess
 import sys
 
@@ -12,9 +13,12 @@ import ns_envs
 from ns_agents.bench.cli import data_options, main
 from ns_agents.team import logged_requests
 from ns_envs.policy import logged_probs
+from ns_envs.readers.table.layout import Layout
 
 SETTINGS = {"patient": "mrn", "step": "hour", "action": "dose", "dose_bins": 2, "outcome": "score"}
+SETTINGS["higher_is_better"] = True
 FLAGS = ["--patient", "mrn", "--step", "hour", "--action", "dose", "--dose-bins", "2", "--outcome", "score"]
+FLAGS += ["--higher-is-better"]
 
 
 @pytest.fixture
@@ -118,7 +122,7 @@ def test_recommend_takes_a_policy_trained_on_a_simulator(tmp_path):
 
 def test_recommend_gives_each_trial_patient_their_next_stage(tmp_path):
     trial = pd.DataFrame({"id": [1, 2], "A1": ["a", "b"], "O": [0, 1], "A2": ["c", "d"], "Y": [1, 2]})
-    cohort = ns_envs.read_table(trial, stages=["A1", "A2"], outcome="Y", tailor="O")
+    cohort = ns_envs.read_table(trial, stages=["A1", "A2"], outcome="Y", higher_is_better=True, tailor="O")
     waiting = pd.DataFrame({"id": ["=1+1", "x", "y"], "A1": [None, "a", "b"], "O": [None, 1, None]})
     found = recommended(cohort, waiting, tmp_path)
     assert found[["patient", "step"]].to_numpy().tolist() == [
@@ -130,7 +134,7 @@ def test_recommend_gives_each_trial_patient_their_next_stage(tmp_path):
     assert found["p:c"].tolist() == [0, 0, 0.5, 0]
 
 
-def test_recommend_spells_out_dose_levels_and_notes_other_units(ward, tmp_path, capsys):
+def test_recommend_spells_out_dose_levels_and_refuses_other_units(ward, tmp_path, capsys):
     table = ward[0]
     cohort = ns_envs.read_table(table, **SETTINGS | {"dose_bins": {"dose": [0.5]}})
     found = recommended(cohort, table, tmp_path)
@@ -140,10 +144,12 @@ def test_recommend_spells_out_dose_levels_and_notes_other_units(ward, tmp_path, 
         "p:dose level 2 (over 0.5)": 0.333333,
     }
     assert "far outside" not in capsys.readouterr().err
-    for factor in (60, 1 / 60):
-        recommended(cohort, table.assign(pulse=table["pulse"] * factor), tmp_path)
-        assert "'pulse' far outside the training range (in other units?): 162" in capsys.readouterr().err
-    assert not set(vars(cohort.schema.recipe.scales["pulse"]).values()) & set(table["pulse"])
+    command = ["recommend", str(tmp_path / "policy.npz"), str(tmp_path / "new.csv")]
+    for column, factor, n_rows in [("pulse", 60, 180), ("pulse", 1 / 60, 180), ("dose", 1000, 180), ("pulse", 60, 3)]:
+        table.assign(**{column: table[column] * factor})[:n_rows].to_csv(tmp_path / "new.csv", index=False)
+        assert main(command) == 2
+        assert f"the values of {column!r} are of another size" in capsys.readouterr().err
+        assert main([*command, "--same-units", column]) == 0
 
 
 @pytest.mark.parametrize("command", [["recommend", "policy.npz"], ["regimes"]])
@@ -164,3 +170,61 @@ def test_dose_edges_as_a_flag_point_to_the_columns_file(ward, capsys):
     with pytest.raises(SystemExit):
         main(["inspect", ward[1], "--dose-bins", "0.1,0.2"])
     assert "Edges go in the --columns file" in capsys.readouterr().err
+
+
+def test_every_setting_of_the_reader_is_a_flag():
+    parser = argparse.ArgumentParser()
+    data_options.add_table_arguments(parser)
+    assert set(vars(parser.parse_args([]))) == {"columns", *Layout.model_fields}
+
+
+def test_the_test_patients_are_chosen_by_flags(ward, tmp_path):
+    table, path = ward
+    assert len(load("--data", path, *FLAGS, "--test-share", "0.5").test) == 30
+    table.assign(site=np.repeat(["north", "south", "west"], 60)).to_csv(path, index=False)
+    by_site = load("--data", path, *FLAGS, "--split-by", "site", "--test-values", "North")
+    assert by_site.test.patients.tolist() == [f"{patient:03}" for patient in range(20)]
+    table[:120].to_csv(path, index=False)
+    table[120:].to_csv(tmp_path / "later.csv", index=False)
+    by_file = load("--data", path, *FLAGS, "--test-data", str(tmp_path / "later.csv"))
+    assert (len(by_file.train), len(by_file.test)) == (40, 20)
+
+
+def test_inspect_drafts_a_columns_file_with_the_suspects_commented_out(ward, tmp_path, capsys):
+    table, path = ward
+    days = table["score"] + np.random.default_rng(1).normal(size=60).repeat(3)
+    table.assign(days=days, copy=table["score"] * 2).to_csv(path, index=False)
+    draft = tmp_path / "ward.toml"
+    assert main(["inspect", path, *FLAGS[:-1], "--out", str(draft)]) == 0
+    assert capsys.readouterr().out.startswith("Maximising: nothing yet")
+    assert '# "days",  # it alone explains' in draft.read_text()
+    assert '# "copy",  # it is a copy of the outcome' in draft.read_text()
+    drafted = ns_envs.read_table(path, columns=draft)
+    assert drafted.schema.features == ("pulse", "[red]unit=a", "[red]unit=b")
+    assert drafted.declared == ns_envs.Declared(objective=None, features=True)
+    draft.write_text(draft.read_text().replace("# lower_is_better", "lower_is_better"))
+    assert ns_envs.read_table(path, columns=draft).declared.objective == "minus score (lower is better)"
+    assert main(["inspect", path, *FLAGS, "--out", str(draft)]) == 2
+    assert "\nlower_is_better" in draft.read_text()
+
+
+def test_inspect_shows_no_value_of_a_few_patients(ward, capsys):
+    table, path = ward
+    table = table.assign(name="Quixote " + table["mrn"], remark=None)
+    table.loc[4, ["remark", "pulse", "dose"]] = "Quixote fell", 731, 9137
+    table.loc[3:5, "score"] = 4242
+    table.to_csv(path, index=False)
+    assert main(["inspect", path, *FLAGS]) == 0
+    assert not re.search("Quixote|731|9137|4242", capsys.readouterr().out)
+
+
+def test_recommend_obeys_a_mask_and_refuses_a_table_without_it(ward, tmp_path, capsys):
+    table = ward[0].assign(dose=np.where(ward[0]["hour"] == 9, "opioid", "none"))
+    settings = SETTINGS | {"dose_bins": None}
+    cohort = ns_envs.read_table(table.assign(**{"allowed:opioid": table["hour"] > 8}), **settings)
+    today = table[:1]
+    assert recommended(cohort, today.assign(**{"Allowed : Opioid": "no"}), tmp_path)["p:opioid"].tolist() == [0]
+    for mask in ({}, {"allowed:opiod": 0}, {"alowed:opioid": 0}, {"allowed.opioid": 0}):
+        today.assign(**mask).to_csv(tmp_path / "new.csv", index=False)
+        assert main(["recommend", str(tmp_path / "policy.npz"), str(tmp_path / "new.csv")]) == 2
+        assert "opioid" in capsys.readouterr().err

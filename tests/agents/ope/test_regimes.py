@@ -45,7 +45,7 @@ def test_a_wide_table_shows_each_stage_only_what_came_before():
     [
         ({"y": [1, None, 1, 1, 1, 1, 1]}, {}, "row 1, column 'y': the outcome is missing"),
         ({"first": [*"AAAAAB", None]}, {}, "row 6, column 'first': the first treatment is missing"),
-        ({"id": [1, 2, 3, 4, 5, 6, 6]}, {}, "row 5, column 'id': patient '6' has more than one row"),
+        ({"id": [1, 2, 3, 4, 5, 6, 6]}, {}, "row 5, column 'id': this patient has more than one row"),
         (
             {"o": [1, 1, None, 1, 1, 1, 1]},
             {"tailor": "o"},

@@ -2,6 +2,8 @@ import json
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -29,12 +31,14 @@ def awkward_cohort(lengths=(1, 3, 2), seed=0):
         remaining=rng.random(rows),
         simulated=True,
         notes={"empty rows": 2},
+        declared=ns_envs.Declared("minus pain (lower is better)", features=False),
     )
 
 
 def assert_same(found, cohort):
     assert found.fingerprint == cohort.fingerprint
     assert (found.simulated, found.source, found.notes) == (cohort.simulated, cohort.source, cohort.notes)
+    assert (found.declared, found.schema.masked) == (cohort.declared, cohort.schema.masked)
     assert found.schema.recipe == cohort.schema.recipe
 
 
@@ -56,6 +60,29 @@ def test_role_columns_stay_out_of_the_features_however_the_frame_comes_back(tmp_
 def test_parquet_loses_nothing(tmp_path):
     awkward_cohort().to_parquet(tmp_path / "c.parquet")
     assert_same(read_table(tmp_path / "c.parquet"), awkward_cohort())
+
+
+def test_no_flipped_bit_gives_another_cohort(tmp_path):
+    cohort, path = awkward_cohort(), tmp_path / "c.parquet"
+    cohort.to_parquet(path)
+    whole = path.read_bytes()
+    for place in [*range(0, len(whole), 37), *range(len(whole) - 150, len(whole))]:
+        damaged = bytearray(whole)
+        damaged[place] ^= 1 << place % 8
+        path.write_bytes(damaged)
+        try:
+            found = read_table(path)
+        except InputError as error:
+            assert "damaged" in str(error)
+        else:  # the checksum's own mark was hit
+            assert_same(found, cohort)
+
+
+def test_a_stored_cohort_may_be_edited_with_pandas_or_arrow(tmp_path):
+    awkward_cohort().to_parquet(tmp_path / "c.parquet")
+    pd.read_parquet(tmp_path / "c.parquet")[:4].to_parquet(tmp_path / "pandas.parquet")
+    pq.write_table(pq.read_table(tmp_path / "c.parquet")[:4], tmp_path / "arrow.parquet")
+    assert len(read_table(tmp_path / "pandas.parquet")) == len(read_table(tmp_path / "arrow.parquet")) == 2
 
 
 def test_a_newer_cohort_file_is_refused(tmp_path):

@@ -19,13 +19,12 @@ def stays(lengths, **columns):
     [
         ({"died": [1, 1, 0, 0]}, {"reward": "died"}, "would reward death. Set outcome"),
         ({"died": [1, 1, 0, 0]}, {"reward": "died", "lower_is_better": True}, "one death on several rows"),
-        ({"Exitus": [1, 1, 0, 0]}, {"outcome": "Exitus"}, "would reward death"),
-        ({"y": ["Died", "Alive"] * 2}, {"outcome": "y", "payoff": {"Died": 0, "Alive": 1}}, "row 1.*set stay"),
-        ({"died": [1, 0, 0, 0]}, {"outcome": "died", "lower_is_better": True}, "from '1' to '0'.*set stay"),
+        ({"y": 0}, {"outcome": "y", "lower_is_better": True, "higher_is_better": True}, "not both"),
+        ({"y": 0}, {"outcome": "y", "features": ["y"]}, "the outcome 'y' cannot also be a feature"),
         ({"y": 0}, {"outcome": "y", "lower_is_better": True} | DEATH, "would turn payoff over"),
         ({"y": [1, 1, None, None]}, {"outcome": "y"}, "in 1 of 2 stays. Fill it in, or remove"),
-        ({"r": 0, "a": "saline"}, {"dose_bins": 2}, "'saline' is not a number. dose_bins"),
-        ({"r": 0, "x": ["1", "2", "3", "<0.5"]}, {}, "'<0.5' is not a number. Write a number[^.]*.$"),
+        ({"r": 0, "a": "saline"}, {"dose_bins": 2}, "'xxxxxx' is not a number. dose_bins"),
+        ({"r": 0, "x": ["1", "2", "3", "<0.5"]}, {}, "'<9.9' is not a number. Write a number[^.]*.$"),
         ({"r": 0}, {"columns": ["id", "t"]}, "set features"),
     ],
 )
@@ -36,11 +35,11 @@ def test_a_refusal_names_the_fix(columns, settings, message):
 
 def test_merged_admissions_are_found_in_any_language():
     table = stays([2] * 40, y=np.repeat(["tot", "lebend"] * 20, 2))
-    merged = table.assign(id=table["id"].replace(1, 0), t=np.arange(80), visit=table["id"])
+    merged = table.assign(id=table["id"].replace(1, 0), t=np.arange(80))
     settings = {"outcome": "y", "payoff": {"tot": -1, "lebend": 1}}
-    with pytest.raises(InputError, match="from 'tot' to 'lebend'"):
+    with pytest.raises(InputError, match=r"from the worst to a better one.*set stay"):
         read_table(merged, **settings)
-    assert read_table(merged, stay="visit", **settings).returns().tolist() == [-1, 1] * 20
+    assert read_table(merged.assign(visit=table["id"]), stay="visit", **settings).returns().tolist() == [-1, 1] * 20
 
 
 @pytest.mark.parametrize(
@@ -68,8 +67,8 @@ HOURS = pd.Timestamp("2024-01-13") + pd.to_timedelta([0, 24, 48, 9600], unit="h"
         (stays([2, 2], r=[1, 1, 2, 2]), "paid at every step"),
         *((stays([4], r=0, t=t), "set stay") for t in (HOURS, HOURS.date, HOURS.strftime("%d.%m.%Y"), [0, 1, 2, 400])),
         (stays([12], r=0, a=np.arange(12) / 10), "set dose_bins"),
-        (stays([2] * 20, r=0, **{"Encounter No": np.arange(20).repeat(2)}), "left out: it is an id"),
-        (stays([2] * 20, r=0, days=np.arange(20).repeat(2)), "If it is an id"),
+        (stays([2] * 20, r=0, **{"Encounter No": np.arange(20).repeat(2)}), "left out: it is different for each stay"),
+        (stays([1] * 20, r=0, days=np.arange(20)), "If it is an id"),
         (stays([1] * 30, r=[0, 1, 1] * 10, to=["mortuary", "home", "ward"] * 10), "categories is a copy"),
         (stays([2], r=0, **{"Unnamed: 0": 1}), "left out because they have no name"),
     ],

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ns_agents.fitted import FittedPolicy
     from ns_envs.cohort import Cohort
 
-FLAGS = ("patient", "stay", "step", "action", "sheet", "encoding", "decimal", "date_format")
+FLAGS = ("patient", "stay", "step", "action", "sheet", "encoding", "decimal", "date_format", "same_units")
 DECIMALS = 6
 
 
