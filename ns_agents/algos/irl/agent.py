@@ -9,7 +9,7 @@ from pydantic import Field, FiniteFloat
 from pydantic.dataclasses import dataclass
 from scipy import sparse
 
-from ns_agents.algos.irl.projection import Projection, Step, project, visit_length, with_reward
+from ns_agents.algos.irl.projection import Projection, Step, project, rewarded, visit_length
 from ns_agents.algos.irl.reward import LearnedReward
 from ns_agents.algos.table_policy import TablePolicy, supported
 from ns_agents.fitted import make
@@ -131,7 +131,7 @@ class ProjectionIRL:
             epsilon=self.epsilon,
             max_iterations=self.max_iterations,
         )
-        learned_mdp = with_reward(mdp, features, projection.reward_weights, self.gamma)
+        learned_mdp = rewarded(mdp, features, projection.reward_weights, self.gamma)
         return self._result(model, success, projection, learned_mdp)
 
     def _result(self, model: FittedModel, success: np.ndarray, projection: Projection, learned_mdp: Mdp) -> IrlResult:

@@ -54,7 +54,7 @@ def visits(mdp: Mdp, policy: np.ndarray, gamma: float) -> np.ndarray:
     return mdp.occupancy(policy, gamma)[:, None] * policy * visit_length(mdp, gamma)
 
 
-def with_reward(mdp: Mdp, features: sparse.csr_array, w: np.ndarray, gamma: float) -> Mdp:
+def rewarded(mdp: Mdp, features: sparse.csr_array, w: np.ndarray, gamma: float) -> Mdp:
     """The MDP under the reward of Eq. 17."""
     return replace(mdp, rewards=(features @ w).reshape(mdp.allowed.shape) * visit_length(mdp, gamma))
 
@@ -108,7 +108,7 @@ def project(
         margins.append(margin)
         reward_weights.append(w)
 
-        members.append(with_reward(mdp, features, w, gamma).optimal_policy(gamma))
+        members.append(rewarded(mdp, features, w, gamma).optimal_policy(gamma))
         member_visits.append(visits(mdp, members[-1], gamma))
         residuals = np.vstack([residuals, target - expectations @ member_visits[-1].ravel()])
         # No policy earns more of this reward than the newest, so none is closer in this direction.

@@ -1,0 +1,1 @@
+"""Fitting and judging agents as jobs that resume, and the records that they leave."""
