@@ -12,5 +12,8 @@ ward["fever"] = rng.choice(["yes", "no"], len(ward))
 ward["drug"] = rng.choice(["antibiotic", "watch"], len(ward))
 ward["comfort"] = ((ward.fever == "yes") == (ward.drug == "antibiotic")) + rng.normal(size=len(ward))
 
-task = ns_envs.read_task(ward, patient="mrn", step="day", action="drug", reward="comfort", simulated=True)
+columns = {"patient": "mrn", "step": "day", "action": "drug", "reward": "comfort"}
+# A verdict needs `features`: the columns that were known before the action.
+task = ns_envs.read_task(ward, **columns, features=["fever"], simulated=True)
+print("Maximising", task.train.declared.objective)
 print(ns_agents.evaluate(ns_agents.make("planner").fit(task.train, seed=0), task.test))

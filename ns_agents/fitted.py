@@ -20,7 +20,7 @@ from ns_envs.cohort import Cohort, Schema
 from ns_envs.errors import InputError, check_keywords
 from ns_envs.files import PathLike, atomic_write
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_STORED_GIB = 4  # far above any policy of ours; a small archive could otherwise unpack to fill the memory
 POLICY_PREFIX = "policy."  # keeps the names of a policy's own arrays apart from the file's others
 # What zipfile, NumPy, json and torch raise when a file is not what they expect.
@@ -150,9 +150,13 @@ class NamedAgent:
 
         Returns:
             A policy that can be evaluated, run and saved.
+
+        Raises:
+            InputError: The cohort has an outcome whose direction was not stated.
         """
         if not isinstance(cohort, Cohort):
             raise InputError(f"fit takes a Cohort, such as task.train, not a {type(cohort).__name__}.")
+        cohort.require_objective()
         policy = self.agent.fit(cohort, seed=seed, **more)
         if not hasattr(policy, "step"):
             raise InputError(f"fit of {self.name!r} returned {policy!r}, which has no step method.")

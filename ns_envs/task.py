@@ -30,16 +30,25 @@ class Task:
         )
 
     @classmethod
-    def split(cls, name: str, cohort: Cohort, *, seed: int = 0, simulator: Simulator | None = None) -> "Task":
-        """Make a task by holding out a fifth of a cohort's patients for testing.
+    def split(
+        cls,
+        name: str,
+        cohort: Cohort,
+        *,
+        seed: int = 0,
+        simulator: Simulator | None = None,
+        test_share: float = TEST_SHARE,
+    ) -> "Task":
+        """Make a task by holding out some of a cohort's patients for testing.
 
         Args:
             name: The task's name.
             cohort: All the stays.
             seed: Decides which patients are held out.
             simulator: The simulator that wrote the stays, if any.
+            test_share: The share of the patients to hold out.
         """
-        train, test = cohort.split(TEST_SHARE, seed=seed)
+        train, test = cohort.split(test_share, seed=seed)
         return cls(name, train, test, simulator)
 
     @property

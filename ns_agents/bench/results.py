@@ -81,6 +81,7 @@ def _describe(problem: Problem) -> Data:
         switches=float(test.switches.sum() / len(test)),
         clinicians=clinicians_return(test),
         clinicians_truth=problem.truth(None),
+        objective=test.require_objective(),
     )
 
 

@@ -83,9 +83,12 @@ def _cohort(task: str, data: Any, split: str | None = None, cohort_seed: int = 0
     if split not in (None, "train", "test"):
         raise unknown("split", split, ("train", "test"))
     if isinstance(data, Cohort) and split is None and not settings:
-        return data
-    loaded = load_task(task, data, cohort_seed, **settings)
-    return loaded.test if split == "test" else loaded.train
+        cohort = data
+    else:
+        loaded = load_task(task, data, cohort_seed, **settings)
+        cohort = loaded.test if split == "test" else loaded.train
+    cohort.require_objective()
+    return cohort
 
 
 # `gym.make` reads the render modes from here.

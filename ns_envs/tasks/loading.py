@@ -11,12 +11,20 @@ from typing import Any
 import numpy as np
 
 from ns_envs.cohort import Cohort
+from ns_envs.declared import Declared
 from ns_envs.dynamics.base import Simulator
 from ns_envs.errors import InputError, check_keywords, unknown
 from ns_envs.rollout import draw_cohort
+from ns_envs.splits import TEST_SHARE
 from ns_envs.task import Task
 
 TASKS = ("oxygen", "sepsis", "smart")
+# What the rewards of each task's simulator add up to.
+OBJECTIVES = {
+    "oxygen": "survival (a reward for surviving, and a penalty for dying)",
+    "sepsis": "survival (100 for surviving and -100 for dying, less any cost of changing treatment)",
+    "smart": "the chance of success (1 for success, 0 for failure)",
+}
 
 
 def load_task(name: str, data: Any = None, seed: int = 0, n_patients: int | None = None, **settings: Any) -> Task:
@@ -28,7 +36,8 @@ def load_task(name: str, data: Any = None, seed: int = 0, n_patients: int | None
             drawn from the task's simulator.
         seed: Decides which stays are drawn, and which patients are held out.
         n_patients: How many stays to draw: by default 10,000 for sepsis and 6,000 for the others.
-        **settings: Those of `load_simulator`, or with `data`, those of the task's reader.
+        **settings: Those of `load_simulator`, or with `data`, those of the task's reader. For drawn stays, a
+            `Cohort` or a table, `test_share` is the share of the patients to hold out; by default a fifth.
 
     Returns:
         The training and test cohorts, with the simulator if it wrote them.
@@ -39,9 +48,10 @@ def load_task(name: str, data: Any = None, seed: int = 0, n_patients: int | None
         read = _module(name).read
         check_keywords(f"{name} reader setting", read, settings)
         return read(data, seed=seed, **settings)
+    test_share = settings.pop("test_share", TEST_SHARE) if isinstance(data, Cohort) else TEST_SHARE
     if settings:
         raise InputError(f"{', '.join(settings)} cannot apply to stays that are already loaded.")
-    return data if isinstance(data, Task) else Task.split(name, data, seed=seed)
+    return data if isinstance(data, Task) else Task.split(name, data, seed=seed, test_share=test_share)
 
 
 def load_simulator(name: str, **settings: Any) -> Simulator:
@@ -60,6 +70,7 @@ def load_simulator(name: str, **settings: Any) -> Simulator:
 
 def _draw_task(name: str, seed: int, n_patients: int | None, settings: dict[str, Any]) -> Task:
     module = _module(name)
+    test_share = settings.pop("test_share", TEST_SHARE)
     simulator = load_simulator(name, **settings)
     if n_patients is None:
         n_patients = module.N_PATIENTS
@@ -67,7 +78,8 @@ def _draw_task(name: str, seed: int, n_patients: int | None, settings: dict[str,
     if hasattr(module, "first_states"):
         start = module.first_states(simulator, n_patients, np.random.default_rng(seed))
     cohort = draw_cohort(simulator, n_patients, seed=seed, start=start)
-    return Task.split(name.lower(), cohort, seed=seed, simulator=simulator)
+    cohort = cohort.replace(declared=Declared(OBJECTIVES[name.lower()]))
+    return Task.split(name.lower(), cohort, seed=seed, simulator=simulator, test_share=test_share)
 
 
 def _module(name: str) -> ModuleType:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ns_envs.cohort import Cohort, Schema
+from ns_envs.declared import Declared
 from ns_envs.errors import InputError
 from ns_envs.readers.physionet.readings import HOURS, MEASURES
 from ns_envs.readers.physionet.records import ChallengeSet, joined, read_sets
@@ -17,6 +18,7 @@ FEATURES = (*(name for name in MEASURES if name != "ICUType"), *UNITS, "Hour")
 # The constants of Eq. 19 in Luo, Watkinson and Zhu, NurSpecialist (2022).
 OUTCOME_REWARD = 100
 DAILY_DISCOUNT = 0.99
+OBJECTIVE = "survival in hospital (up to 100 for surviving and -100 for dying, shrinking with the length of stay)"
 
 
 def eq19_rewards(days: np.ndarray, died: np.ndarray) -> np.ndarray:
@@ -25,38 +27,25 @@ def eq19_rewards(days: np.ndarray, died: np.ndarray) -> np.ndarray:
 
 
 def real_task(folder: Any, ventilated_only: bool) -> Task:
-    """The task in a folder of PhysioNet 2012 files. Gaps before a first reading get the training mean."""
+    """The task in a folder of PhysioNet 2012 files. Before its first reading, a measurement is NaN."""
     if not isinstance(folder, str | os.PathLike):
         raise InputError(f"The oxygen data is a folder of PhysioNet 2012 files, not a {type(folder).__name__}.")
     if ventilated_only not in (True, False):
         raise InputError(f"ventilated_only must be True or False, not {ventilated_only!r}.")
     *training, testing = read_sets(folder, ventilated_only=ventilated_only)
-    mean = _mean_readings(training)
     which = "ventilated stays" if ventilated_only else "stays"
     return Task(
         "oxygen",
-        _cohort(joined(training), mean, f"the {which} of PhysioNet 2012, sets A and B"),
-        _cohort(testing, mean, f"the {which} of PhysioNet 2012, set C"),
+        _cohort(joined(training), f"the {which} of PhysioNet 2012, sets A and B"),
+        _cohort(testing, f"the {which} of PhysioNet 2012, set C"),
     )
 
 
-def _mean_readings(sets: list[ChallengeSet]) -> np.ndarray:
-    total = np.zeros(len(MEASURES))
-    count = np.zeros(len(MEASURES))
-    for stays in sets:
-        charted = stays.charted[:, :HOURS]
-        total += np.fmax(charted, 0).sum(axis=1).sum(axis=0, dtype=np.float64)  # no reading is negative
-        count += np.isfinite(charted).sum(axis=1, dtype=np.uint8).sum(axis=0)
-    return (total / np.maximum(count, 1)).astype(np.float32)
-
-
-def _cohort(stays: ChallengeSet, mean: np.ndarray, source: str) -> Cohort:
-    """The gaps in `stays.charted` are filled in place, which spares a copy of the largest array."""
+def _cohort(stays: ChallengeSet, source: str) -> Cohort:
     n_stays = len(stays.ids)
     charted = stays.charted
     unit_column = MEASURES.index("ICUType")
     unit_flags = charted[..., [unit_column]] == np.arange(1, len(UNITS) + 1, dtype=np.float32)
-    np.copyto(charted, mean, where=np.isnan(charted))
     hours = np.broadcast_to(np.arange(HOURS + 1, dtype=np.float32)[:, None], (n_stays, HOURS + 1, 1))
     columns = (charted[..., :unit_column], charted[..., unit_column + 1 :], unit_flags, hours)
     rewards = np.zeros((n_stays, HOURS))
@@ -72,4 +61,5 @@ def _cohort(stays: ChallengeSet, mean: np.ndarray, source: str) -> Cohort:
         remaining=(stays.days[:, None] - np.arange(HOURS) / 24).ravel(),
         source=source,
         notes={reason: count for reason, count in stays.notes.items() if count},
+        declared=Declared(OBJECTIVE),
     )

@@ -5,6 +5,7 @@ The design is that of the projection IRL paper. It prints no transition probabil
 of success when PSY follows it. The true state is `7 * profile + stage`.
 """
 
+import zlib
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -109,9 +110,15 @@ def simulator(probabilities: Any = None, logging: str = "trial", profile: str | 
     enrolled = stage_of == START
     if profile is not None:
         enrolled &= profile_of == PROFILES.index(profile)
+    # Drawn patients' ids come from the source, so it tells every two trials apart.
+    details = [f"{logging} logs"]
+    if profile is not None:
+        details.append(f"profile {profile}")
+    if probabilities is not None:
+        details.append(f"probabilities {zlib.crc32(outcomes.tobytes()):08x}")
     trial = TabularSimulator(
         schema=Schema(FEATURES, ACTIONS),
-        source=f"the SMART simulator ({logging} logs)",
+        source=f"the SMART simulator ({', '.join(details)})",
         horizon=2,
         observations=_observations(profile_of, stage_of),
         outcomes=sparse.csr_array(outcomes.reshape(masks.size, -1)),

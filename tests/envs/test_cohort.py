@@ -64,3 +64,8 @@ def test_a_cohort_cannot_be_changed(sent):
     assert [name for name in arrays if getattr(cohort, name).flags.writeable] == []
     cohort.notes["mine"] = 1
     assert cohort.notes == {}
+
+
+def test_trials_of_two_profiles_hold_other_patients():
+    first, other = (ns_envs.load_task("smart", n_patients=20, profile=name).train for name in ("M-O-L", "F-O-L"))
+    assert not set(first.patients) & set(other.patients)

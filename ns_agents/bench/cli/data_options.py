@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ns_agents.bench.cli import assignments
 from ns_envs.errors import InputError
-from ns_envs.readers.table.layout import SEVERAL, Layout, existing, with_columns_file
+from ns_envs.readers.table.layout import SEVERAL, Layout, existing, make_layout, with_columns_file
 
 if TYPE_CHECKING:
     from ns_envs.task import Task
@@ -94,9 +94,11 @@ def _simulated_task(
 ) -> "Task":
     from ns_envs.tasks.loading import load_task
 
-    if needing_a_file := table.keys() - {"simulated"}:
+    if needing_a_file := table.keys() - {"simulated", "test_share"}:
         flag = min(needing_a_file).replace("_", "-")
         raise InputError(f"--{flag} describes a table. Name its file with --data.")
+    if test_share := make_layout(table).test_share:
+        settings = settings | {"test_share": test_share}
     return load_task(name, seed=seed, n_patients=n_patients, **settings)
 
 

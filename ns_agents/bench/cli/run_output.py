@@ -5,13 +5,14 @@ from pathlib import Path
 from rich.console import Console
 
 from ns_agents.bench import results
-from ns_agents.bench.cli.terminal import print_table
+from ns_agents.bench.cli.terminal import print_notes, print_table
 from ns_agents.bench.runs.records import Failure, Run
 from ns_agents.bench.text import printable
 from ns_agents.ope.estimate import Estimate
 from ns_agents.ope.evaluation import MIN_EFFECTIVE_PATIENTS
 from ns_agents.registry import LOGGED_POLICY
 from ns_envs.rollout import TrueValue
+from ns_envs.task import Task
 
 # Below this, a verdict needs over half of the test patients to count as effective ones.
 SMALL_TEST_COHORT = 2 * MIN_EFFECTIVE_PATIENTS
@@ -24,6 +25,20 @@ def write_folder(run: Run, folder: Path) -> None:
     from ns_agents.bench.report import write_report  # matplotlib is slow to import, and bad input should not wait
 
     write_report([run], folder / results.REPORT_FILE)
+
+
+def print_opening(console: Console, task: Task) -> None:
+    """Before any training: what is maximised, what the reader dropped, and what a verdict still needs."""
+    console.print(printable(f"Maximising: {task.train.require_objective()}."))
+    print_notes(console, task.train)
+    if task.test.notes != task.train.notes:
+        console.print(printable(f"In {task.test.source}:"))
+        print_notes(console, task.test)
+    if not task.test.declared.features:
+        console.print(
+            "There will be no verdict until --features names the columns that were known before the action. "
+            "`ns-bench inspect` drafts the list."
+        )
 
 
 def print_run(console: Console, run: Run) -> None:

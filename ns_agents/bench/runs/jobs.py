@@ -38,7 +38,9 @@ class Problem:
         self.task = task
         self.strata = strata
         simulator = task.simulator.source if task.simulator else None
-        self.fingerprint = digest(task.fingerprint, simulator, task.test.origin)
+        # A policy stores its schema, and a verdict depends on what was declared.
+        meaning = (asdict(task.train.schema), asdict(task.test.declared))
+        self.fingerprint = digest(task.fingerprint, simulator, task.test.origin, meaning)
 
     @cached_property
     def evaluator(self) -> Evaluator:

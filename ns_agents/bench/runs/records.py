@@ -181,6 +181,7 @@ class Data(Model):
     """Counts and averages only, never a patient's rows.
 
     `action_shares`, `switches` (changes of treatment a stay) and `clinicians` describe the test stays as logged.
+    `objective` says what is maximised. Runs from version 0.1.0 did not record it.
     """
 
     task: str
@@ -196,6 +197,7 @@ class Data(Model):
     switches: float
     clinicians: Estimate
     clinicians_truth: TrueValue | None
+    objective: str = "the sum of rewards"
 
     @property
     def decimals(self) -> int:

@@ -11,6 +11,7 @@ import pytest
 import ns_agents
 import ns_envs
 from ns_agents.bench.cli import data_options, main
+from ns_agents.bench.runs.jobs import Problem
 from ns_agents.team import logged_requests
 from ns_envs.policy import logged_probs
 from ns_envs.readers.table.layout import Layout
@@ -50,6 +51,7 @@ def test_the_default_data_is_simulated_sepsis():
     assert (task.name, len(task.train), task.train.simulated) == ("sepsis", 40, True)
     assert "stickiness 0.7" in task.train.source
     assert len(load("--task", "smart", "--patients", "100").test) == 20
+    assert len(load("--task", "smart", "--test-share", "0.4").test) == 20
 
 
 def test_flags_override_a_columns_file(ward, tmp_path):
@@ -228,3 +230,49 @@ def test_recommend_obeys_a_mask_and_refuses_a_table_without_it(ward, tmp_path, c
         today.assign(**mask).to_csv(tmp_path / "new.csv", index=False)
         assert main(["recommend", str(tmp_path / "policy.npz"), str(tmp_path / "new.csv")]) == 2
         assert "opioid" in capsys.readouterr().err
+
+
+def test_nothing_is_trained_or_stepped_without_a_direction(ward, tmp_path, capsys):
+    path, out = ward[1], tmp_path / "out"
+    assert main(["run", "--data", path, *FLAGS[:-1], "--algos", "random", "--out", str(out)]) == 2
+    assert "--higher-is-better" in capsys.readouterr().err and not out.exists()
+    cohort = ns_envs.read_table(path, **SETTINGS | {"higher_is_better": False})
+    for use in (ns_agents.make("random").fit, ns_envs.replay_env, ns_envs.simulator_env):
+        with pytest.raises(ns_envs.InputError, match="'score' is good or bad"):
+            use(cohort)
+
+
+def test_too_few_patients_are_refused_before_training(ward, tmp_path, capsys):
+    ward[0][:18].to_csv(ward[1], index=False)
+    assert main(["run", "--data", ward[1], *FLAGS, "--algos", "dqn", "--out", str(tmp_path / "out")]) == 2
+    assert "1 to test on" in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+def test_a_run_and_its_report_open_with_what_is_maximised(ward, tmp_path, capsys):
+    flags = [*FLAGS[:-1], "--lower-is-better", "--algos", "zero", "--quick", "--workers", "1"]
+    assert main(["run", "--data", ward[1], *flags, "--out", str(tmp_path / "out")]) == 0
+    shown = capsys.readouterr().out
+    assert shown.startswith("Maximising: minus score (lower is better).") and "--features" in shown
+    assert "minus score (lower is better)" in (tmp_path / "out/report.html").read_text().partition("<h1>")[0]
+
+
+def test_a_fit_is_not_reused_once_the_table_means_something_else(ward):
+    table = ward[0]
+    variations = [
+        (table, {}),
+        (table, {"features": ["pulse", "[red]unit"]}),
+        (table.assign(dose=table["dose"] * 1000), {}),
+    ]
+    tasks = [ns_envs.read_task(rows, **SETTINGS, **more) for rows, more in variations]
+    assert len({task.fingerprint for task in tasks}) == 1
+    assert len({Problem(task).fingerprint for task in tasks}) == 3
+
+
+def test_zero_never_treats_whatever_the_order_of_the_labels(ward, tmp_path):
+    settings = SETTINGS | {"dose_bins": None}
+    table = ward[0].assign(dose=np.resize(["aspirin", "none", "warfarin"], 180))
+    cohort = ns_envs.read_table(table, **settings)
+    ns_agents.make("zero").fit(cohort).save(tmp_path / "zero.npz")
+    assert logged_probs(ns_agents.load(tmp_path / "zero.npz"), cohort).mean(axis=0).tolist() == [0, 1, 0]
+    with pytest.raises(ns_envs.InputError, match="list them all in actions"):
+        ns_agents.make("zero").fit(ns_envs.read_table(table.replace("none", "saline"), **settings))

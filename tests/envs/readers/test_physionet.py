@@ -69,14 +69,14 @@ def test_small_cohort_matches_figures_worked_on_paper(folder):
     assert train.returns() == pytest.approx([100, -100 * 0.99**28])
     assert np.flatnonzero(train.rewards).tolist() == [47, 95]
     assert np.flatnonzero(train.actions).tolist() == [3, 4, 5, 6, 7, *range(48 + 44, 96)]
-    mean = (2 * 70 + 45 * 100) / 47
-    assert column(train, "HR")[0, :5] == pytest.approx([mean, 70, 70, 100, 100])
-    assert column(test, "HR")[0, 9:11] == pytest.approx([mean, 40])
+    assert column(train, "HR")[0, :5] == pytest.approx([np.nan, 70, 70, 100, 100], nan_ok=True)
+    assert column(test, "HR")[0, 9:11] == pytest.approx([np.nan, 40], nan_ok=True)
+    assert np.isnan(column(test, "MAP")).all()
     assert column(test, "Weight")[0, [0, 9, 10]].tolist() == [80, 80, 90]
     assert column(test, "Age")[0, 0] == 56 and column(test, "Medical ICU").all()
     assert column(test, "Hour")[0].tolist() == list(range(48))
     assert test.remaining[[0, 12]].tolist() == [12, 11.5]
-    assert column(train, "pH")[1] == pytest.approx(7.2)
+    assert column(train, "pH")[1, 3:] == pytest.approx(7.2)
     assert train.final_obs[1, train.schema.features.index("pH")] == 7.5
     assert train.notes == {
         "stays with no length of stay": 1,
@@ -100,7 +100,7 @@ def test_an_hour_of_treatment_does_not_show_in_that_hours_observation(folder, ho
         file.write(f"{hour:02}:00,MechVent,1\n{hour:02}:00,FiO2,1\n")
     after = load_task("oxygen", data=folder)
     assert after.test.actions[hour] == 1
-    assert np.array_equal(after.test.obs[: hour + 1], before.test.obs[: hour + 1])
+    assert np.array_equal(after.test.obs[: hour + 1], before.test.obs[: hour + 1], equal_nan=True)
     assert after.test.final_obs[0, after.test.schema.features.index("FiO2")] == 1
     assert after.train.fingerprint == before.train.fingerprint
 
@@ -218,7 +218,7 @@ def test_published_files_give_the_known_cohorts(real, test_data):
     assert np.concatenate([c.actions for c in cohorts]).mean() == pytest.approx(0.640, abs=0.0005)
     assert sum(c.switches.sum() for c in cohorts) / 6_805 == pytest.approx(1.44, abs=0.005)
     assert sum(c.notes["stays with no length of stay"] for c in cohorts) == 167
-    assert column(real.train, "pH").max() < 8 and column(real.train, "Temp").min() > 20
+    assert np.nanmax(column(real.train, "pH")) < 8 and np.nanmin(column(real.train, "Temp")) > 20
     everyone = load_task("oxygen", data=test_data / "physionet2012", ventilated_only=False)
     assert (len(everyone.train), len(everyone.test)) == (7_268, 3_681)
     assert everyone.test.returns().mean() == pytest.approx(64.47, abs=0.005)
@@ -232,5 +232,5 @@ def test_real_stays_match_a_plain_pandas_reading(real, test_data):
         for name in ("GCS", "FiO2", "Glucose"):
             own = rows[rows.Parameter == name]
             hourly = own.Value.groupby(own.Time.str[:2].astype(int)).mean()
-            expected = hourly.reindex(range(48)).ffill().shift().fillna(column(real.train, name)[0, 0])
-            assert column(real.test, name)[stay] == pytest.approx(expected.to_numpy(), rel=1e-5)
+            expected = hourly.reindex(range(48)).ffill().shift()
+            assert column(real.test, name)[stay] == pytest.approx(expected.to_numpy(), rel=1e-5, nan_ok=True)

@@ -10,10 +10,12 @@ from ns_agents.bench.cli.work_options import add_work_arguments, positive
 if TYPE_CHECKING:
     from ns_agents.bench.runs.jobs import Job, Problem
     from ns_agents.bench.runs.workers import Crash
+    from ns_envs.task import Task
 
 SEEDS = 3
 QUICK_SEEDS = 1
 QUICK_PATIENTS = 2_500
+MIN_PATIENTS_A_SIDE = 2  # training holds some out to validate on, and evaluation cross-fits
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,9 +43,10 @@ def main(args: argparse.Namespace) -> int:
         raise InputError("--cohort-seed cannot be negative.")
     settings = assignments.by_agent(_algos(args.algos), args.set)
     task = data_options.load(args, seed=args.cohort_seed, n_patients=QUICK_PATIENTS if args.quick else None)
+    _refuse_unusable(task)
     problem = Problem(task)
     console = terminal.plain_console()
-    terminal.print_notes(console, task.train)
+    run_output.print_opening(console, task)
 
     if args.seeds is None:
         args.seeds = QUICK_SEEDS if args.quick else SEEDS
@@ -64,6 +67,7 @@ def main(args: argparse.Namespace) -> int:
         "cohort_seed": args.cohort_seed,
         "task_set": args.task_set,
         "table": data_options.table_settings(args),
+        "test_data": args.test_data,
         "timelines": args.timelines,
     }
     run = results.assemble(problem, fits, run_jobs.failures, asked)
@@ -72,6 +76,19 @@ def main(args: argparse.Namespace) -> int:
     run_output.write_folder(run, out)
     console.print(f"report.html, results.csv and policies/ are in {out}")
     return 1 if run.failures else 0
+
+
+def _refuse_unusable(task: "Task") -> None:
+    """Say before any training what would stop a fit or its evaluation."""
+    from ns_envs.errors import InputError
+
+    task.train.require_objective()
+    task.test.require_objective()
+    if min(task.train.n_patients, task.test.n_patients) < MIN_PATIENTS_A_SIDE:
+        raise InputError(
+            f"{task.train.source} gives {task.train.n_patients} patient(s) to train on and {task.test.n_patients} to "
+            f"test on, but each needs at least {MIN_PATIENTS_A_SIDE} patients."
+        )
 
 
 def _algos(text: str) -> list[str]:
