@@ -11,7 +11,7 @@ def fold(text: str) -> str:
 
 def meaning(label: str) -> str | float:
     """What two spellings of a label share: '1', '1.0', '1,0' and 'true' all mean 1."""
-    key = fold(label)
+    key = fold(label).replace("\N{MINUS SIGN}", "-")
     key = {"true": "1", "false": "0"}.get(key, key)
     if re.fullmatch(r"[+-]?\d+([.,]\d+)?(e[+-]?\d+)?", key):
         return float(key.replace(",", "."))

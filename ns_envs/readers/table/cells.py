@@ -42,7 +42,7 @@ def parse_numbers(texts: pa.Array, decimal: str) -> np.ndarray:
 
 def tidy_label(text: str) -> str:
     """A label as a file and a DataFrame would both spell it: '1.0' is '1', and 'TRUE' is 'true'."""
-    label = " ".join(text.split())
+    label = " ".join(text.split()).replace("\N{MINUS SIGN}", "-")
     if re.fullmatch(r"[+-]?\d+(\.\d+|,0{1,2})", label):
         return label.rstrip("0").rstrip(".,")
     return label.lower() if label.lower() in ("true", "false") else label

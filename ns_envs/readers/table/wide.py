@@ -16,6 +16,7 @@ from ns_envs.readers.table.outcomes import read_outcome, refuse_missing
 from ns_envs.readers.table.sheet import GAP, Sheet
 
 MAX_STAGES = 12
+MIN_ROWS_TO_ADD_UP = 5  # among fewer, one outcome may be the sum of the others by chance
 NO_ROWS = np.arange(0)
 TRIAL_SETTINGS = ("patient", "stages", "actions", "outcome", "features", "tailor", "interim", "categorical")
 WIDE_SETTINGS = {*TRIAL_SETTINGS, *DIRECTIONS, *FILE_SETTINGS, *SPLIT_SETTINGS}
@@ -38,6 +39,7 @@ def fit_design(sheet: Sheet, layout: Layout) -> TrialDesign:
     options = []
     for coding, given in zip(codings, _treatments(sheet, stages, codings, finished=True), strict=True):
         options.append([coding.names[action] for action in np.unique(given[given != GAP])])
+    _refuse_total_row(sheet, layout, stages[0])
     if layout.patient:
         patient: str | None = sheet.find(layout.patient, "patient column")
     else:
@@ -73,6 +75,16 @@ def _refuse_two_roles(sheet: Sheet, layout: Layout, stages: list[str], known: di
     for name in columns:
         if columns.count(name) > 1 or known_after.get(name, -1) >= known.get(name, 0):
             raise InputError(f"{sheet.source}: column {name!r} is given two roles.")
+
+
+def _refuse_total_row(sheet: Sheet, layout: Layout, first_stage: str) -> None:
+    """A spreadsheet's last row may add up the others. It would pass for a patient with a treatment of their own."""
+    treatments = sheet.labels(first_stage)[0]
+    if layout.payoff or len(sheet) < MIN_ROWS_TO_ADD_UP or treatments[-1] in treatments[:-1]:
+        return
+    outcome = read_outcome(sheet, sheet.find(layout.outcome[0]), layout)
+    if outcome[-1] != 0 and np.isclose(outcome[-1], np.nansum(outcome[:-1])):
+        raise InputError(sheet.describe(len(sheet) - 1, first_stage, "this row is the total of the others. Remove it."))
 
 
 def _treatments(sheet: Sheet, stages: list[str], codings: list[ActionCoding], finished: bool) -> np.ndarray:
@@ -134,7 +146,9 @@ def _digest(sheet: Sheet) -> int:
             values = sheet.numbers(column)
         except InputError:
             values = sheet.labels(column)[0]
-        digest = zlib.crc32(np.nan_to_num(values).astype(np.float32).tobytes(), digest)
+        mantissas, exponents = np.frexp(np.nan_to_num(values))
+        # Parsers differ in the last digits of a float.
+        digest = zlib.crc32(mantissas.astype(np.float32).tobytes() + exponents.tobytes(), digest)
     return digest
 
 

@@ -145,6 +145,16 @@ def test_trials_without_ids_share_patients_only_if_they_are_the_same_trial(tmp_p
     assert first == again and not first & other
 
 
+def test_a_trials_total_row_is_no_patient():
+    trial = pd.DataFrame({"arm": [*"abab", "Total"], "y": [1, 2, 3, 4.5, 10.5]})
+    with pytest.raises(InputError, match="row 4, column 'arm': this row is the total"):
+        read_table(trial, stages="arm", outcome="y")
+
+
+def test_a_typeset_minus_sign_is_a_minus():
+    assert read_table(dosed(["\N{MINUS SIGN}1", "1", "-1"])).actions.tolist() == [0, 1, 0]
+
+
 def test_a_short_table_of_many_features_is_read_in_seconds(tmp_path):
     values = np.random.default_rng(0).normal(size=(120, 4000)).round(2)
     roles = admissions(20).drop(columns="pulse").assign(reward=values[:, 0] > values[:, 1])
