@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 ARGUMENTS = tuple(inspect.signature(CohortArrays).parameters)
 PER_STEP = ("obs", "actions", "rewards", "allowed", "propensity", "remaining")
 PER_STAY = ("patients", "stays", "terminated", "final_obs")
+LABELS = {"simulated", "source", "declared"}
 
 
 class Cohort(CohortArrays):
@@ -103,7 +104,11 @@ class Cohort(CohortArrays):
         Args:
             **changes: The constructor arguments that differ, such as `rewards`.
         """
-        return Cohort(**self._arguments() | changes)
+        if not changes.keys() <= LABELS:
+            return Cohort(**self._arguments() | changes)
+        relabelled = object.__new__(Cohort)  # the arrays are read-only, so the two can share them
+        vars(relabelled).update(vars(self), **changes)
+        return relabelled
 
     def select(self, which: ArrayLike) -> "Cohort":
         """Some of the stays.

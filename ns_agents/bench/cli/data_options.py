@@ -5,8 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ns_agents.bench.cli import assignments
-from ns_envs.errors import InputError
-from ns_envs.readers.table.layout import SEVERAL, Layout, existing, make_layout, with_columns_file
 
 if TYPE_CHECKING:
     from ns_envs.task import Task
@@ -36,6 +34,8 @@ PARSERS = {"payoff": _payoff, "dose_bins": _bins}
 
 def add_table_arguments(parser: argparse.ArgumentParser, only: tuple[str, ...] = ()) -> None:
     """A flag for each setting of `read_table`, or for `only` those."""
+    from ns_envs.readers.table.layout import SEVERAL, Layout
+
     group = parser.add_argument_group("the columns of your own table")
     group.add_argument("--columns", metavar="FILE.toml", help="these settings in a file; flags override it")
     for name in only or Layout.model_fields:
@@ -70,12 +70,17 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
 
 def table_settings(args: argparse.Namespace) -> dict[str, Any]:
     """The keywords for `read_table` that the flags and the columns file give."""
+    from ns_envs.readers.table.layout import Layout, with_columns_file
+
     flags = {name: getattr(args, name, None) for name in (*Layout.model_fields, "columns")}
     return with_columns_file({name: value for name, value in flags.items() if value is not None})
 
 
 def load(args: argparse.Namespace, *, seed: int = 0, n_patients: int | None = None) -> "Task":
     """The task that the flags describe. `n_patients` applies when `--patients` is absent."""
+    from ns_envs.errors import InputError
+    from ns_envs.readers.table.layout import existing
+
     table = table_settings(args)
     settings = dict(map(assignments.parse, args.task_set))
     if test_data := getattr(args, "test_data", None):
@@ -92,6 +97,8 @@ def load(args: argparse.Namespace, *, seed: int = 0, n_patients: int | None = No
 def _simulated_task(
     name: str, seed: int, n_patients: int | None, table: dict[str, Any], settings: dict[str, Any]
 ) -> "Task":
+    from ns_envs.errors import InputError
+    from ns_envs.readers.table.layout import make_layout
     from ns_envs.tasks.loading import load_task
 
     if needing_a_file := table.keys() - {"simulated", "test_share"}:
@@ -118,6 +125,9 @@ def _task_from_file(name: str | None, path: Path, seed: int, settings: dict[str,
 
 def output_path(out: str, source: str) -> Path:
     """The CSV file that `--out` names, which must not be the table at `source`."""
+    from ns_envs.errors import InputError
+    from ns_envs.readers.table.layout import existing
+
     if Path(out).suffix.lower() not in (".csv", ""):
         raise InputError(f"--out writes CSV, so name it {Path(out).with_suffix('.csv')}. Spreadsheets open that.")
     if Path(out).exists() and Path(out).samefile(existing(source)):
