@@ -1,9 +1,8 @@
 """Agents by name, and policies that know what they were trained on and can be stored."""
 
+import copy
 import dataclasses
-import hashlib
 import json
-import secrets
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -15,22 +14,19 @@ from pydantic import ValidationError
 
 from ns_agents import registry
 from ns_agents.descriptions import describe
+from ns_agents.overlap import TrainingStays
 from ns_agents.protocol import Agent, Policy, can_restore, is_storable
+from ns_agents.stored_settings import to_stored, with_paths
 from ns_envs.cohort import Cohort, Schema
 from ns_envs.errors import InputError, check_keywords
 from ns_envs.files import PathLike, atomic_write
+from ns_envs.privacy import MIN_PATIENTS
 
 FORMAT_VERSION = 2
 MAX_STORED_GIB = 4  # far above any policy of ours; a small archive could otherwise unpack to fill the memory
 POLICY_PREFIX = "policy."  # keeps the names of a policy's own arrays apart from the file's others
 # What zipfile, NumPy, json and torch raise when a file is not what they expect.
 SIGNS_OF_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, RuntimeError)
-
-
-def _digests(patients: np.ndarray, salt: str) -> np.ndarray:
-    """Stand-ins for patient ids, so that a stored policy lists none."""
-    digests = (hashlib.blake2b((salt + patient).encode(), digest_size=8).digest() for patient in patients.tolist())
-    return np.frombuffer(b"".join(digests), "<u8")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -42,19 +38,21 @@ class FittedPolicy:
         algo: The agent's name.
         settings: The agent's settings, defaults included.
         schema: The features and actions of the training cohort.
-        salt: The random text that is hashed with each patient id.
-        trained_on: Salted hashes of the ids of the training and validation patients.
+        trained_on: What it remembers of the training and validation stays.
+        given: The names of the settings that were passed to `make`.
+        few_real_patients: Whether it was fitted to too few real patients to hide any of them among the others.
     """
 
     policy: Policy
     algo: str
     settings: dict[str, Any]
     schema: Schema
-    salt: str
-    trained_on: np.ndarray
+    trained_on: TrainingStays
+    given: tuple[str, ...] = ()
+    few_real_patients: bool = False
 
     def __repr__(self) -> str:
-        return f"FittedPolicy({self.algo!r}, trained on {len(self.trained_on):,} patients)"
+        return f"FittedPolicy({self.algo!r}, trained on {self.trained_on.n_patients:,} patients)"
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "policy"), name)
@@ -78,31 +76,54 @@ class FittedPolicy:
             raise InputError(f"obs has shape {obs.shape}, not (batch, {len(self.schema.features)}).")
         return self.policy.step(obs, np.asarray(prev_action), np.asarray(allowed, bool), state)
 
-    def training_patients_in(self, cohort: Cohort) -> np.ndarray:
-        """The ids of the patients in `cohort` on whom this policy was trained or validated."""
-        patients = np.unique(cohort.patients)
-        return patients[np.isin(_digests(patients, self.salt), self.trained_on)]
+    def refuse_training_patients(self, cohort: Cohort) -> None:
+        """Check that a cohort is fit to evaluate this policy on.
+
+        Args:
+            cohort: Stays in the policy's own encoding.
+
+        Raises:
+            InputError: The policy was trained or validated on some of these patients. The message names none.
+        """
+        if overlap := self.trained_on.overlap(cohort):
+            raise InputError(
+                f"The evaluation stays overlap the training stays: the policy was trained on {overlap}, which would "
+                "flatter it. Use held-out patients, or pass allow_overlap=True."
+            )
+
+    @property
+    def exposes_patients(self) -> bool:
+        """Whether its file would give patients' values away. Whatever reads the features stores a scaler of them."""
+        return self.few_real_patients and is_storable(self.policy) and "scaler.mean" in self.policy.arrays()
 
     def save(self, path: PathLike) -> None:
         """Write one `.npz` archive of plain arrays with a JSON header, for `ns_agents.load`.
 
         Args:
             path: The file to write. One that exists is replaced only when the new one is complete.
+
+        Raises:
+            InputError: The policy has no arrays, or they hold the features of fewer than 10 real patients.
         """
+        if self.exposes_patients:
+            raise InputError(
+                f"The policy of {self.algo!r} was fitted to fewer than {MIN_PATIENTS} real patients, so its file would "
+                "give their values away. If they are made up, mark the cohort as simulated."
+            )
         if not is_storable(self.policy):
             raise InputError(f"To be stored, the policy of {self.algo!r} needs arrays() and its agent restore().")
         header = {
             "format": "ns-policy",
             "version": FORMAT_VERSION,
             "algo": self.algo,
-            "settings": self.settings,
+            "settings": to_stored(self.settings, self.given),
             "schema": dataclasses.asdict(self.schema),
-            "salt": self.salt,
+            "training": self.trained_on.header(),
         }
         text = json.dumps(header, default=lambda value: value.tolist())
         arrays = {POLICY_PREFIX + name: array for name, array in self.policy.arrays().items()}
         with atomic_write(path) as file:
-            np.savez(file, allow_pickle=False, header=text, trained_on=self.trained_on, **arrays)
+            np.savez(file, allow_pickle=False, header=text, **self.trained_on.arrays(), **arrays)
 
 
 @dataclass(frozen=True, repr=False)
@@ -157,14 +178,26 @@ class NamedAgent:
         if not isinstance(cohort, Cohort):
             raise InputError(f"fit takes a Cohort, such as task.train, not a {type(cohort).__name__}.")
         cohort.require_objective()
-        policy = self.agent.fit(cohort, seed=seed, **more)
+        seen = [cohort, *(value for value in more.values() if isinstance(value, Cohort))]
+        options = {name: self._handed_over(value) for name, value in more.items()}
+        policy = self.agent.fit(self._handed_over(cohort), seed=seed, **options)
         if not hasattr(policy, "step"):
             raise InputError(f"fit of {self.name!r} returned {policy!r}, which has no step method.")
-        other_cohorts = [value for value in more.values() if isinstance(value, Cohort)]
-        patients = np.concatenate([seen.patients for seen in (cohort, *other_cohorts)])
-        salt = secrets.token_hex(8)
-        trained_on = np.unique(_digests(patients, salt))
-        return FittedPolicy(policy, self.name, self.settings, cohort.schema, salt, trained_on)
+        return FittedPolicy(
+            policy,
+            self.name,
+            self.settings,
+            cohort.schema,
+            trained_on=TrainingStays.of(seen),
+            given=tuple(self.given),
+            few_real_patients=not cohort.simulated and cohort.n_patients < MIN_PATIENTS,
+        )
+
+    def _handed_over(self, value: Any) -> Any:
+        """A plugin gets its own copy of a cohort, since torch, for one, writes even to read-only arrays."""
+        if self.name in registry.BUILT_IN or not isinstance(value, Cohort):
+            return value
+        return value.replace(schema=copy.deepcopy(value.schema))
 
 
 def build(name: str, target: registry.Target, settings: dict[str, Any]) -> NamedAgent:
@@ -218,7 +251,7 @@ def load(path: PathLike, *, agent: str | None = None, device: str = "cpu") -> Fi
 
 def _restore(path: PathLike, agent: str | None, device: str) -> FittedPolicy:
     arrays = _read_arrays(path)
-    header = json.loads(str(arrays["header"]))
+    header = json.loads(str(arrays["header"]), object_hook=with_paths)
     if header["version"] > FORMAT_VERSION:
         raise InputError(f"{path} has policy format {header['version']}, from a newer version. Upgrade to open it.")
 
@@ -234,7 +267,7 @@ def _restore(path: PathLike, agent: str | None, device: str) -> FittedPolicy:
     schema = Schema(**header["schema"])
     learned = {name.removeprefix(POLICY_PREFIX): arrays[name] for name in arrays if name.startswith(POLICY_PREFIX)}
     policy = restorer.restore(schema, learned)
-    return FittedPolicy(policy, algo, settings, schema, header["salt"], arrays["trained_on"])
+    return FittedPolicy(policy, algo, settings, schema, TrainingStays.restore(header, arrays))
 
 
 def _read_arrays(path: PathLike) -> dict[str, np.ndarray]:

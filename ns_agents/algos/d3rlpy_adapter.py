@@ -18,7 +18,7 @@ from ns_agents.neural.settings import NeuralSettings
 from ns_agents.quiet import import_d3rlpy, seeded
 from ns_agents.settings import Count, NonNegative, Positive, Widths
 from ns_envs.cohort import Cohort, Schema
-from ns_envs.scaling import Scaler
+from ns_envs.models.disclosure import storable_scaler
 
 NO_LOGIT_PENALTY = 0.0  # d3rlpy's `beta` pulls a clone's logits toward 0, and so its probabilities toward uniform
 
@@ -106,7 +106,7 @@ class Adapter(NeuralSettings):
             validation: Stays to stop early on. By default a tenth of the patients are held out.
         """
         d3rlpy = import_d3rlpy()
-        scaler = Scaler.fit(cohort.obs)
+        scaler = storable_scaler(cohort)
         cohort, validation = loop.hold_out(cohort, validation, self, seed)
         scale = reward_scale(cohort)
 

@@ -81,7 +81,7 @@ class Clone:
 
     def fit(self, cohort: Cohort, *, seed: int) -> PlanPolicy:
         """Learn a policy from the stays of `cohort`. Nothing is random, so `seed` has no effect."""
-        model = FittedModel(cohort)
+        model = FittedModel(cohort, storable=True)
         traits = model.states.traits(cohort.obs)
         rows = np.arange(cohort.n_steps)
         clinicians = ClinicianModel.fit(cohort, traits, model.state_of_row, rows)

@@ -17,6 +17,7 @@ from ns_agents.quiet import seeded, silenced
 from ns_agents.settings import Count, Fraction, Positive, Widths
 from ns_envs.cohort import Cohort, Schema
 from ns_envs.envs.single import TreatmentEnv
+from ns_envs.models.disclosure import storable_scaler
 from ns_envs.models.fitted import FittedModel
 from ns_envs.models.simulator import FittedSimulator
 from ns_envs.rollout import true_value
@@ -71,7 +72,7 @@ class Adapter(NeuralSettings, ABC):
             cohort: The stays that the simulator is fitted to.
             seed: Seeds the first weights, the exploration and the simulator.
         """
-        scaler = Scaler.fit(cohort.obs)
+        scaler = storable_scaler(cohort)
         scaled = cohort.replace(
             obs=scaler(cohort.obs),
             final_obs=scaler(cohort.final_obs),

@@ -81,7 +81,7 @@ class QLearning:
             cohort: The training stays.
             seed: Seeds the order of the stays.
         """
-        model = FittedModel(cohort)
+        model = FittedModel(cohort, storable=True)
         log = Log(model.state_of_row.astype(np.int64), np.array(cohort.actions), np.array(cohort.rewards), cohort.ends)
         has_support = supported(model.counts, self.min_count)
         options, n_options = _options(has_support)

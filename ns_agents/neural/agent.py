@@ -19,6 +19,7 @@ from ns_agents.neural.settings import NeuralSettings
 from ns_agents.quiet import seeded
 from ns_agents.settings import Count, Fraction
 from ns_envs.cohort import Cohort, Schema
+from ns_envs.models.disclosure import storable_scaler
 from ns_envs.scaling import Scaler
 
 
@@ -76,7 +77,7 @@ class NeuralAgent(NeuralSettings, ABC):
         labels: Callable[[Cohort], np.ndarray] | None = None,
     ) -> Trained:
         """Train a new network. For a supervised loss, `labels` gives the `Batch.label` of each step of a cohort."""
-        scaler = Scaler.fit(cohort.obs)
+        scaler = storable_scaler(cohort)
         scale = reward_scale(cohort)
         static = cohort.static_features
 

@@ -112,13 +112,8 @@ def _check_match(policy: FittedPolicy, cohort: Cohort, allow_overlap: bool) -> N
             odd = sorted(set(expected) ^ set(found))
             cause = f"only one has {', '.join(map(repr, odd[:5]))}" if odd else "they are in another order"
             raise InputError(f"The policy and {cohort.source} differ in their {kind}: {cause}.")
-    overlap = [] if allow_overlap else policy.training_patients_in(cohort).tolist()
-    if overlap:
-        raise InputError(
-            f"The evaluation stays overlap the training stays: the policy was trained on {len(overlap):,} of these "
-            f"patients ({', '.join(overlap[:3])}), which would flatter it. Use held-out patients, or pass "
-            "allow_overlap=True."
-        )
+    if not allow_overlap:
+        policy.refuse_training_patients(cohort)
 
 
 def evaluate(

@@ -12,6 +12,7 @@ from ns_envs.numerics import at_most, following, group_means, prior_weight, ridg
 
 FORECAST_ROWS = 200_000  # more would cost time, and hardly move a linear fit
 FORECAST_PENALTY = 50  # the ridge penalty, in stays
+WIDE_INPUTS = 256  # with fewer, a ridge regression is quick however few the rows
 FORECAST_MAX_DEVIATIONS = 5  # a linear forecast should not follow one extreme reading
 
 
@@ -23,6 +24,8 @@ class FittedModel:
 
     Args:
         cohort: The stays to fit to.
+        storable: Whether the states will be part of a stored policy. With real patients, each then rests on at least
+            10 of them.
 
     Attributes:
         states: The map from observations to discrete states.
@@ -32,9 +35,9 @@ class FittedModel:
         counts: `[states, actions]`, how often each cell was logged.
     """
 
-    def __init__(self, cohort: Cohort) -> None:
+    def __init__(self, cohort: Cohort, *, storable: bool = False) -> None:
         self.cohort = cohort
-        self.states, self.state_of_row = States.fit(cohort)
+        self.states, self.state_of_row = States.fit(cohort, storable=storable)
         self.n_states = len(self.states)
         self.cell_of_row = self.state_of_row * cohort.n_actions + cohort.actions
         n_cells = self.n_states * cohort.n_actions
@@ -130,6 +133,9 @@ class FittedModel:
         n_stays = cohort.ends[rows].sum()
         sample = rows[at_most(FORECAST_ROWS, len(rows))]
         to_go = cohort.returns_to_go()[sample]
+        if inputs.shape[1] > max(len(sample), WIDE_INPUTS):
+            row_space, _ = np.linalg.qr(inputs[sample].T)  # the ridge slopes lie in it, so the forecast is the same
+            inputs = inputs @ row_space
         # Steps of one stay share its outcome, so the penalty counts stays.
         slopes = ridge(inputs[sample], to_go - to_go.mean(), penalty=FORECAST_PENALTY * len(sample) / n_stays)
         return to_go.mean() + (inputs @ slopes).astype(np.float64)

@@ -7,12 +7,17 @@ from typing import Self
 import numpy as np
 
 from ns_envs.cohort import Cohort
+from ns_envs.models.disclosure import count_patients, is_protected, merge_thin_states, shared_centres, storable_scaler
 from ns_envs.models.grouping import cluster, context_matters
 from ns_envs.numerics import distinct_rows, nearest
+from ns_envs.policy import one_hot
+from ns_envs.privacy import MIN_PATIENTS
 from ns_envs.scaling import Scaler
 
 MAX_STATES = 4096  # keeps the tables of states and actions small
 MAX_UNIQUE_SHARE = 0.2  # if more rows than this have an observation of their own, observations are clustered
+MAX_THIN_SHARE = 0.2  # the same for observations of too few patients to store, which join their nearest neighbours
+SCREENED_FEATURES = 256  # with more features than this and than rows, only so many are clustered
 ROWS_PER_STATE = 25  # when clustering: enough to compare a few actions within each
 TRIAL_CLUSTERS = 32  # coarse enough to test whether the step and the previous action matter
 MAX_TIMED_STEPS = 64  # later steps count as this one
@@ -73,28 +78,39 @@ class States:
         return self.of(cohort.obs, cohort.steps, cohort.prev_actions)
 
     @classmethod
-    def fit(cls, cohort: Cohort) -> tuple[Self, np.ndarray]:
-        """The states of a cohort, and the state of each of its rows."""
-        scaler = Scaler.fit(cohort.obs)
+    def fit(cls, cohort: Cohort, *, storable: bool = False) -> tuple[Self, np.ndarray]:
+        """The states of a cohort, and the state of each of its rows.
+
+        Args:
+            cohort: The stays to fit to.
+            storable: Whether they will be part of a stored policy. With real patients, every centre and every state
+                then rests on at least 10 of them.
+        """
+        protected = storable and is_protected(cohort)
+        patient = cohort.patient_codes[cohort.stay_of_row] if protected else None
+        scaler = storable_scaler(cohort) if storable else Scaler.fit(cohort.obs)
         gappy = np.flatnonzero(np.isnan(cohort.obs).any(axis=0))
         encoded = _encode(cohort.obs, scaler, gappy)
-        first, group = distinct_rows(encoded)
-        unique_share = np.mean(np.bincount(group)[group] == 1)
-        exact = len(first) <= MAX_STATES and unique_share <= MAX_UNIQUE_SHARE
-        if exact:
+        recurring = _recurring_rows(encoded) if patient is None else _shared_rows(encoded, patient)
+        if recurring is not None:
             projection = np.eye(encoded.shape[1], dtype=np.float32)
-            centres = encoded[first]
+            centres, group = recurring
             n_times, n_previous = _context_sizes(cohort, encoded, group)
         else:
             affordable = min(MAX_STATES, cohort.n_steps // ROWS_PER_STATE)
-            _, _, coarse_group = cluster(cohort, encoded, min(TRIAL_CLUSTERS, affordable))
+            _, _, coarse_group = _cluster(cohort, encoded, min(TRIAL_CLUSTERS, affordable))
             n_times, n_previous = _context_sizes(cohort, encoded, coarse_group)
             states_per_group = n_times * max(n_previous - 1, 1)
-            projection, centres, group = cluster(cohort, encoded, affordable // states_per_group)
+            projection, centres, group = _cluster(cohort, encoded, affordable // states_per_group)
+            if patient is not None:
+                centres, group = shared_centres(encoded, projection, centres, patient)
         shape = (len(centres), n_times, n_previous)
         cell = _cell(group, cohort.steps, cohort.prev_actions, shape)
         lookup = _number_cells(cell, shape)
-        return cls(scaler, gappy, projection, centres, lookup, bool(exact)), lookup[cell]
+        if patient is not None:
+            _, time, _ = cell
+            lookup = merge_thin_states(lookup[cell], group, time, patient)[lookup]
+        return cls(scaler, gappy, projection, centres, lookup, exact=recurring is not None), lookup[cell]
 
     def arrays(self) -> dict[str, np.ndarray]:
         return self.scaler.arrays() | {f"states.{part}": np.asarray(getattr(self, part)) for part in STORED}
@@ -111,6 +127,47 @@ def _encode(obs: np.ndarray, scaler: Scaler, gappy: np.ndarray) -> np.ndarray:
         return scaler(obs)
     missing = ~np.isfinite(obs[:, gappy])
     return np.hstack([scaler(obs), MISSING_FLAG * missing], dtype=np.float32)
+
+
+def _recurring_rows(encoded: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The distinct observations, and which of them each row has. None if they seldom recur."""
+    first, group = distinct_rows(encoded)
+    unique_share = np.mean(np.bincount(group)[group] == 1)
+    if len(first) > MAX_STATES or unique_share > MAX_UNIQUE_SHARE:
+        return None
+    return encoded[first], group
+
+
+def _shared_rows(encoded: np.ndarray, patient: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The observations that enough patients share, and the nearest to each row. None if they cover too few rows."""
+    encoded = encoded + 0.0  # an ignored feature is scaled to 0 or -0, whose bits differ
+    first, group = distinct_rows(encoded)
+    shared = count_patients(group, patient) >= MIN_PATIENTS
+    is_thin = ~shared[group]
+    if shared.sum() > MAX_STATES or is_thin.mean() > MAX_THIN_SHARE:
+        return None
+    centres = encoded[first[shared]]
+    group = (shared.cumsum() - 1)[group]
+    group[is_thin] = nearest(encoded[is_thin], centres)
+    return centres, group
+
+
+def _cluster(cohort: Cohort, encoded: np.ndarray, wanted: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`cluster`, whose cost grows with the cube of the features, on a very wide table's most telling ones.
+
+    Those are the features that correlate most with the return or an action: sure independence screening (Fan and Lv,
+    2008).
+    """
+    n_rows, width = encoded.shape
+    if width <= max(n_rows, SCREENED_FEATURES):
+        return cluster(cohort, encoded, wanted)
+    targets = np.column_stack([cohort.returns_to_go(), one_hot(cohort.actions, cohort.n_actions)])
+    strength = np.abs(encoded.T @ Scaler.fit(targets)(targets)).max(axis=1)
+    kept = np.argsort(-strength, kind="stable")[:SCREENED_FEATURES]
+    of_kept, centres, group = cluster(cohort, encoded[:, kept], wanted)
+    projection = np.zeros((width, of_kept.shape[1]), np.float32)
+    projection[kept] = of_kept
+    return projection, centres, group
 
 
 def _context_sizes(cohort: Cohort, encoded: np.ndarray, group: np.ndarray) -> tuple[int, int]:

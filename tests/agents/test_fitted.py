@@ -1,12 +1,18 @@
-"""Bad names, settings and policy files are refused."""
+"""Bad names, settings and policy files are refused, and plugins are kept from doing harm."""
 
+import dataclasses
 import json
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+import torch
 
 import ns_agents
+from ns_agents.algos.baselines import Random
 from ns_agents.contract import awkward_cohort
+from ns_envs import read_table
 
 
 def rewritten(path, **changes):
@@ -25,7 +31,7 @@ def test_bad_policy_files_are_refused_by_name(tmp_path):
     with pytest.raises(ValueError, match=r"policy\.npz needs the agent"):
         ns_agents.load(rewritten(path, algo=f"{tmp_path}/trap.py:Agent"))
     with pytest.raises(ValueError, match=r"policy\.npz .* newer version"):
-        ns_agents.load(rewritten(path, version=2))
+        ns_agents.load(rewritten(path, version=3))
     for damaged in (whole[: len(whole) // 2], whole[:2000] + b"xx" + whole[2002:], b""):
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match=r"policy\.npz is damaged"):
@@ -46,3 +52,36 @@ def test_mistyped_names_and_settings_are_refused_with_near_matches():
         ns_agents.make("dqn", device="abacus")
     with pytest.raises(ValueError, match="is taken"):
         ns_agents.register("cql", "elsewhere:CQL")
+
+
+@dataclasses.dataclass
+class Configured(Random):
+    folder: Path = Path("weights")
+    extras: tuple = ()
+    activation: object = np.tanh
+
+
+def test_paths_are_saved_as_settings_and_a_function_only_as_a_default(tmp_path):
+    name = f"{__name__}:Configured"
+    ns_agents.make(name, extras=[tmp_path, np.int64(3)]).fit(awkward_cohort()).save(tmp_path / "policy.npz")
+    loaded = ns_agents.load(tmp_path / "policy.npz", agent=name)
+    assert loaded.settings == {"folder": Path("weights"), "extras": [tmp_path, 3]}
+    with pytest.raises(ValueError, match="setting activation is a ufunc"):
+        ns_agents.make(name, activation=np.sin).fit(awkward_cohort()).save(tmp_path / "policy.npz")
+
+
+class Meddler(Random):
+    def fit(self, cohort, *, seed):
+        torch.from_numpy(cohort.obs).zero_()
+        vars(cohort)["rewards"] = -cohort.rewards
+        cohort.schema.recipe.features.clear()
+        return self
+
+
+@pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
+def test_a_plugin_changes_only_its_own_copy_of_the_cohort():
+    cohort = read_table(pd.DataFrame({"id": [1, 2], "step": 0, "pulse": [60.5, 70], "action": [0, 1], "reward": 1}))
+    policy = ns_agents.make(f"{__name__}:Meddler").fit(cohort)
+    assert cohort.obs.tolist() == [[60.5], [70]]
+    assert cohort.rewards.tolist() == [1, 1]
+    assert policy.schema.recipe.features == {"pulse": None}

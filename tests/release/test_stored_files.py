@@ -83,9 +83,22 @@ def test_a_policy_can_be_stored_again(tmp_path):
     assert_recommends(tmp_path / "again.npz", STORED / "ward.csv", STORED / "recommended/ward-planner.csv", tmp_path)
 
 
-def test_a_policy_still_knows_its_training_patients():
+def test_a_policy_stored_again_drops_its_hashes_of_ids_and_still_refuses_its_training_stays(tmp_path):
+    old = STORED / "policies/trial-planner.npz"
+    ns_agents.load(old).save(tmp_path / "again.npz")
+    content = (tmp_path / "again.npz").read_bytes()
+    assert not [hashed for hashed in np.load(old)["trained_on"] if hashed.tobytes() in content]
+    again = ns_agents.load(tmp_path / "again.npz")
+    cohort = ns_envs.read_table(STORED / "cohorts/trial.parquet").select([0] * 100)
+    again.refuse_training_patients(cohort.replace(patients=[f"other {number}" for number in range(100)]))
+    with pytest.raises(ns_envs.InputError, match="allow_overlap"):
+        ns_agents.evaluate(again, cohort.replace(patients=[f"row {number}" for number in range(100)]))
+
+
+@pytest.mark.parametrize("prefix", ["", "0a1b2c3d "])
+def test_a_policy_still_knows_its_training_patients(prefix):
     cohort = ns_envs.read_table(STORED / "cohorts/trial.parquet")
-    rows_of_the_trial = [f"row {number}" for number in range(1, len(cohort) + 1)]
+    rows_of_the_trial = [f"{prefix}row {number}" for number in range(1, len(cohort) + 1)]
     with pytest.raises(ns_envs.InputError, match="allow_overlap"):
         policy = ns_agents.load(STORED / "policies/trial-planner.npz")
         ns_agents.evaluate(policy, cohort.replace(patients=rows_of_the_trial))

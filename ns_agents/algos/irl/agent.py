@@ -19,6 +19,7 @@ from ns_envs.dynamics.mdp import Mdp
 from ns_envs.errors import InputError
 from ns_envs.models.fitted import FittedModel
 from ns_envs.policy import softmax
+from ns_envs.scaling import Scaler
 
 # From `[steps, features]` observations and their actions to `[steps, k]` numbers.
 FeatureFunction = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -112,10 +113,10 @@ class ProjectionIRL:
         success = cohort.returns() > self.success_above
         if not success.any():
             raise InputError(
-                f"{cohort.source} has no successful stay to learn from: the best return is "
-                f"{cohort.returns().max():g}, and success_above is {self.success_above:g}."
+                f"{cohort.source} has no successful stay to learn from: no return is higher than success_above, "
+                f"which is {self.success_above:g}."
             )
-        model = FittedModel(cohort)
+        model = FittedModel(cohort, storable=True)
         mdp = _supported_mdp(model, success, self.shrinkage, self.min_count)
         features = _feature_matrix(model, own_features or self.features)
         of_successes = features.T @ _logged_visits(model, success, success, self.gamma)
@@ -236,7 +237,7 @@ def _feature_matrix(model: FittedModel, features: str | FeatureFunction) -> spar
 
 def _own_feature_matrix(model: FittedModel, features: FeatureFunction) -> sparse.csr_array:
     cohort = model.cohort
-    logged = np.asarray(features(model.states.scaler.fill(cohort.obs), cohort.actions), float)
+    logged = np.asarray(features(Scaler.fit(cohort.obs).fill(cohort.obs), cohort.actions), float)
     if logged.ndim != 2 or len(logged) != cohort.n_steps or not logged.size:
         raise InputError(f"The features have shape {logged.shape}, not ({cohort.n_steps}, k).")
     is_finite = np.isfinite(logged).all(axis=0)

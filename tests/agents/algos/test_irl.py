@@ -231,7 +231,7 @@ def test_real_oxygen_stays_give_a_reward_for_survival(test_data):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda c: projection_irl(c, success_above=1), "no successful stay.*best return is 1"),
+        (lambda c: projection_irl(c, success_above=1), "no successful stay.*success_above, which is 1"),
         (lambda c: ns_agents.make("irl").fit(c.replace(rewards=-c.rewards)), "no successful stay"),
         (lambda c: projection_irl(c, gamma=1), "gamma"),
         (lambda c: projection_irl(c, step="newton"), "'hull' or 'line'"),
