@@ -5,6 +5,7 @@
 
 import hashlib
 import importlib.util
+import inspect
 import pkgutil
 import sys
 from collections.abc import Callable
@@ -91,16 +92,44 @@ def find(name: str) -> Target:
 
 
 def resolve(target: Target) -> Callable[..., Any]:
-    """Import the class behind a target."""
+    """Import the class behind a target.
+
+    Raises:
+        ImportError: Its module cannot be imported, or tries to end the program when it is.
+    """
     if not isinstance(target, str):
         return target
     location, _, class_name = target.rpartition(":")
-    if location.endswith(".py"):
-        return _class_in_file(location, class_name)
-    return pkgutil.resolve_name(target)
+    try:
+        if location.endswith(".py"):
+            return _class_in_file(location, class_name)
+        return pkgutil.resolve_name(target)
+    except SystemExit as stop:
+        raise ImportError(
+            f"{location} calls exit({stop.code!r}) when it is imported. Put a script's own code under "
+            "`if __name__ == '__main__':`."
+        ) from stop
+
+
+def module_of(target: Target) -> ModuleType | None:
+    """The module that a target names, which may only pass on another's class, or else the one that defines it."""
+    if not isinstance(target, str) or ":" not in target:
+        return inspect.getmodule(resolve(target))
+    location = target.rpartition(":")[0]
+    return _module_in_file(location) if location.endswith(".py") else importlib.import_module(location)
 
 
 def _class_in_file(location: str, class_name: str) -> Callable[..., Any]:
+    from ns_envs.errors import unknown
+
+    members = vars(_module_in_file(location))
+    if class_name not in members:
+        agents = [name for name, member in members.items() if hasattr(member, "fit")]
+        raise unknown(f"class in {location}", class_name, agents)
+    return members[class_name]
+
+
+def _module_in_file(location: str) -> ModuleType:
     from ns_envs.errors import InputError, unknown
 
     path = Path(location).expanduser().resolve()
@@ -109,12 +138,7 @@ def _class_in_file(location: str, class_name: str) -> Callable[..., Any]:
     if not path.is_file():
         neighbours = [str(Path(location).with_name(file.name)) for file in path.parent.glob("*.py")]
         raise unknown("agent file", location, neighbours)
-    digest = hashlib.sha256(path.read_bytes()).hexdigest()
-    members = vars(_import_file(path, digest))
-    if class_name not in members:
-        agents = [name for name, member in members.items() if hasattr(member, "fit")]
-        raise unknown(f"class in {location}", class_name, agents)
-    return members[class_name]
+    return _import_file(path, hashlib.sha256(path.read_bytes()).hexdigest())
 
 
 @cache
@@ -126,6 +150,8 @@ def _import_file(path: Path, digest: str) -> ModuleType:
     assert spec and spec.loader
     module = importlib.util.module_from_spec(spec)
     sys.modules[spec.name] = module
+    if str(path.parent) not in sys.path:  # for the modules beside it; last, so that they hide no installed one
+        sys.path.append(str(path.parent))
     spec.loader.exec_module(module)
     cloudpickle.register_pickle_by_value(module)  # our workers cannot import it by name
     return module

@@ -1,5 +1,6 @@
 """A run's results: put together, tabulated, written and read."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from ns_agents.bench.runs.digests import digest, versions
 from ns_agents.bench.runs.jobs import Problem
 from ns_agents.bench.runs.records import Data, Failure, Fit, Run
 from ns_agents.bench.spreadsheet import to_csv, write_csv
+from ns_agents.bench.text import printable
 from ns_agents.ope.estimators import HEADLINE
 from ns_agents.ope.harness import clinicians_return
 from ns_agents.registry import LOGGED_POLICY
@@ -50,7 +52,7 @@ def assemble(problem: Problem, fits: list[Fit], failures: list[Failure], setting
     """
     fits = [fit.among(len(fits)) for fit in fits]
     fits.sort(key=lambda fit: rank_of([fit]))
-    if not problem.task.test.simulated:
+    if problem.has_real_patients:
         failures = [_without_message(failure) for failure in failures]
     identities = [fit.model_dump(include=IDENTIFYING_FIELDS) for fit in fits]
     run_id = digest(problem.fingerprint, settings, identities, versions())
@@ -58,7 +60,7 @@ def assemble(problem: Problem, fits: list[Fit], failures: list[Failure], setting
 
 
 def _without_message(failure: Failure) -> Failure:
-    """Only the kind of error. Its message may quote a patient's data, so that stays in `errors/`."""
+    """Only the kind of error. Its message may quote a patient's data, so only the terminal shows it."""
     kind = failure.error.partition(":")[0]
     return failure.model_copy(update={"error": kind})
 
@@ -90,7 +92,8 @@ def to_frame(run: Run) -> pd.DataFrame:
     rows = [_clinicians_row(run.data)]
     for fit in run.fits:
         rows += _fit_rows(fit)
-    frame = pd.DataFrame(rows).assign(task=run.data.task, origin=run.data.origin)
+    frame = pd.DataFrame(rows).assign(task=printable(run.data.task), origin=run.data.origin)
+    frame["algo"] = frame["algo"].map(printable)
     frame["headline"] = frame["estimator"] == HEADLINE
     other_columns = [column for column in frame if column not in FIRST_COLUMNS]
     return frame[FIRST_COLUMNS + other_columns]
@@ -146,7 +149,26 @@ def read_run(folder: PathLike) -> Run:
     path = Path(folder, RUN_FILE)
     if not path.is_file():
         raise InputError(f"{folder} holds no {RUN_FILE}, so it is not the folder of a run.")
-    return Run.read(path)
+    run = Run.read(path)
+    for flaw in _flaws(run):
+        raise InputError(f"{path} is damaged or was edited: {flaw}. The command that made it writes it again.")
+    return run
+
+
+def _flaws(run: Run) -> Iterator[str]:
+    """The ways in which the parts of a run contradict each other."""
+    n_actions = len(run.data.actions)
+    if run.data.origin not in ("real", "simulated"):
+        yield "its data is neither real nor simulated"
+    if not 0 < n_actions == len(run.data.action_shares):
+        yield "its actions do not match their shares"
+    for fit in run.fits:
+        if fit.evaluation is None or fit.evaluation.comparisons < 1:
+            yield f"the fit of {fit.algo!r} has no valid evaluation"
+        if len(fit.summary.action_shares) != n_actions:
+            yield f"the fit of {fit.algo!r} has other actions than the data"
+        if fit.truth and not run.data.clinicians_truth:
+            yield f"the fit of {fit.algo!r} has a true value, but the clinicians have none"
 
 
 def write_run(run: Run, folder: Path) -> None:

@@ -4,6 +4,8 @@ import argparse
 import importlib
 import sys
 
+from ns_agents.bench.text import printable
+
 COMMANDS = {
     "run": "train agents and evaluate them on held-out patients",
     "list": "list the agents",
@@ -45,10 +47,11 @@ def main(argv: list[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Stopped. Finished fits are kept; the same command resumes.", file=sys.stderr)
         return INTERRUPTED
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, ImportError) as error:
         from ns_envs.errors import InputError
 
-        if not isinstance(error, InputError | OSError):
+        if not isinstance(error, InputError | OSError | ImportError):
             raise
-        print(f"ns-bench: {error}", file=sys.stderr)
+        lines = f"ns-bench: {error}".split("\n")
+        print(*map(printable, lines), sep="\n", file=sys.stderr)
         return BAD_INPUT

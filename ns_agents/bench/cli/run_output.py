@@ -11,6 +11,7 @@ from ns_agents.bench.text import printable
 from ns_agents.ope.estimate import Estimate
 from ns_agents.ope.evaluation import MIN_EFFECTIVE_PATIENTS
 from ns_agents.registry import LOGGED_POLICY
+from ns_envs.privacy import MIN_PATIENTS
 from ns_envs.rollout import TrueValue
 from ns_envs.task import Task
 
@@ -54,8 +55,11 @@ def print_run(console: Console, run: Run) -> None:
             "For a trial, `ns-bench regimes` uses every patient."
         )
     stored = {fit.algo for fit in run.fits if fit.policy_file}
+    reason = "it has no arrays() method"
+    if data.origin == "real":
+        reason += f", or was fitted to fewer than {MIN_PATIENTS} patients"
     for algo in sorted({fit.algo for fit in run.fits} - stored):
-        console.print(printable(f"The policy of {algo} was not stored, as it has no arrays() method."))
+        console.print(printable(f"The policy of {algo} was not stored, as {reason}."))
 
 
 def print_failures(console: Console, failures: list[Failure]) -> None:

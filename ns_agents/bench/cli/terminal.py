@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
 from ns_agents.bench.text import printable
 
@@ -21,11 +22,18 @@ if TYPE_CHECKING:
 UNLIMITED_WIDTH = 10_000
 
 
+class PlainConsole(Console):
+    """Spells out the characters that a terminal would obey, in all that it prints."""
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str("\n".join(map(printable, text.split("\n"))), **options)
+
+
 def plain_console(stderr: bool = False) -> Console:
     """A console that reads no markup or emoji codes in what it prints, and leaves wrapping to the terminal."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII terminal must not crash on an accent
         sys.stdout.reconfigure(errors="backslashreplace")
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    return PlainConsole(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def print_table(console: Console, headers: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1) -> None:

@@ -1,6 +1,5 @@
 """One fit and its evaluation, as a worker does it."""
 
-import inspect
 import tempfile
 import time
 from dataclasses import asdict, dataclass, field, replace
@@ -12,6 +11,7 @@ import numpy as np
 
 from ns_agents import registry
 from ns_agents.bench.runs.digests import digest, versions
+from ns_agents.bench.runs.plugin_code import code_digest
 from ns_agents.bench.runs.records import Finished, Fit
 from ns_agents.bench.runs.summaries import summarise
 from ns_agents.fitted import FittedPolicy, build
@@ -37,10 +37,11 @@ class Problem:
     def __init__(self, task: Task, strata: np.ndarray | None = None) -> None:
         self.task = task
         self.strata = strata
+        self.has_real_patients = not (task.train.simulated and task.test.simulated)
         simulator = task.simulator.source if task.simulator else None
         # A policy stores its schema, and a verdict depends on what was declared.
         meaning = (asdict(task.train.schema), asdict(task.test.declared))
-        self.fingerprint = digest(task.fingerprint, simulator, task.test.origin, meaning)
+        self.fingerprint = digest(task.fingerprint, simulator, task.train.origin, task.test.origin, meaning)
 
     @cached_property
     def evaluator(self) -> Evaluator:
@@ -64,7 +65,7 @@ class Job:
         label: The name that its results go by.
         algo: The agent's name in the registry.
         target: Where a worker finds the agent's class.
-        code: A digest of the file that defines the agent, and of its settings with their defaults.
+        code: A digest of a plugin's code, and of its settings with their defaults.
         settings: The settings that differ from the defaults.
         seed: The seed of training.
         fold: With `(k, n)` it validates on fold k of n of the training stays, and never touches the test stays.
@@ -92,12 +93,11 @@ class Job:
         """Makes the agent once, so that a wrong name or setting fails before any training."""
         target = registry.find(algo)
         agent = build(algo, target, settings)
-        source = getattr(inspect.getmodule(registry.resolve(target)), "__file__", None)
+        code = digest(code_digest(registry.module_of(target)), agent.settings)
         if isinstance(target, str) and ".py:" in target:
             file, _, name = target.rpartition(":")
             source = Path(file).expanduser().resolve()  # workers may start in another folder
             target = f"{source}:{name}"
-        code = digest(Path(source).read_bytes() if source else None, agent.settings)
         return cls(problem.fingerprint, label or algo, algo, target, code, settings, seed, **options)
 
     @property
@@ -149,7 +149,7 @@ def _evaluated(fit: Fit, policy: FittedPolicy, job: Job, problem: Problem) -> Fi
 
 def _file_content(policy: FittedPolicy) -> bytes | None:
     """The policy's file, to send back from a worker that may share no disk with the command."""
-    if not is_storable(policy.policy):
+    if not is_storable(policy.policy) or policy.exposes_patients:
         return None
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "policy")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
 from ns_agents.ope.estimate import Estimate
 from ns_agents.ope.evaluation import Evaluation
@@ -42,7 +42,9 @@ class Record(Model):
             if stored["format_version"] > FORMAT_VERSION:
                 raise InputError(f"{path} is from a newer version. Upgrade to open it.")
             return cls.model_validate(stored)
-        except (json.JSONDecodeError, UnicodeDecodeError, ValidationError, KeyError, TypeError) as error:
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError, RecursionError) as error:  # JSON's and pydantic's are ValueErrors
             raise InputError(f"{path} is damaged, or was not written by ns-bench.") from error
 
 

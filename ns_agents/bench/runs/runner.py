@@ -1,8 +1,9 @@
 """Running jobs so that no finished one is ever lost or repeated."""
 
 import re
+import zipfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from ns_agents.bench.runs import workers
 from ns_agents.bench.runs.jobs import Job, Problem, execute
 from ns_agents.bench.runs.records import Failure, Finished, Fit
+from ns_agents.bench.text import printable
+from ns_envs.errors import InputError
 from ns_envs.files import atomic_write, write_text
 
 # A file's name holds the end of the agent's name, which may be a long path, and the start of the job's key.
@@ -33,22 +36,33 @@ def progress_bars(console: Console | None) -> Progress:
 class Runner:
     """Keeps each finished job in `out/fits`, under a key that any change of data, code or settings changes.
 
+    Args:
+        out: The folder for finished fits, policies and errors.
+        mapper: Where jobs run.
+        console: Where to show progress, if anywhere.
+        real: The fingerprints of the problems with real patients. Their errors are written without the message.
+
     Attributes:
         failures: Every failure so far, on any problem.
     """
 
-    def __init__(self, out: Path, mapper: workers.Mapper[Job], console: Console | None) -> None:
+    def __init__(
+        self, out: Path, mapper: workers.Mapper[Job], console: Console | None, real: Container[str] = ()
+    ) -> None:
         self.out = out
         self.failures: list[Failure] = []
         self._failure_by_key: dict[str, Failure] = {}
         self._map = mapper
         self._console = console
+        self._real = real
 
     def __call__(self, jobs: Sequence[Job]) -> list[list[Fit]]:
         """Each job's fits, in order. A job that failed has none, and adds to `failures`."""
-        unfinished = {job.key: job for job in jobs if not self._record_path(job).exists()}
+        unfinished = {job.key: job for job in jobs if not self._is_finished(job)}
         if self._console and len(unfinished) < len(jobs):
             self._console.print(f"Reusing {len(jobs) - len(unfinished)} finished fit(s).")
+        for job in unfinished.values():
+            self._record_path(job).unlink(missing_ok=True)  # or a failure would pass for the success that it replaces
         if unfinished:
             self._run(list(unfinished.values()))
         paths = map(self._record_path, jobs)
@@ -58,20 +72,34 @@ class Runner:
         """The failures of these jobs alone, in their order."""
         return [self._failure_by_key[job.key] for job in jobs if job.key in self._failure_by_key]
 
-    def fail(self, algo: str, seed: int, crash: workers.Crash, key: str = "") -> Failure:
-        """Record a failure, and write its traceback to `out/errors`. `key` is that of its job, if it had one."""
+    def fail(self, algo: str, seed: int, crash: workers.Crash, job: Job | None = None) -> Failure:
+        """Record a failure, and write its traceback to `out/errors`. There is no `job` if the agent was never made."""
         failure = Failure(algo=algo, seed=seed, error=crash.message)
         self.failures.append(failure)
-        write_text(self.out / "errors" / f"{_file_name(algo, seed, key)}.txt", crash.details or crash.message)
+        if job and job.problem in self._real:
+            crash = crash.without_message()
+        name = _file_name(algo, seed, job.key if job else "")
+        lines = (crash.details or crash.message).split("\n")
+        write_text(self.out / "errors" / f"{name}.txt", "\n".join(map(printable, lines)))
         return failure
+
+    def _is_finished(self, job: Job) -> bool:
+        """Whether the job's record and its policy are both there, and whole."""
+        try:
+            fits = Finished.read(self._record_path(job)).fits
+            has_policies = all(_is_intact(self.out / fit.policy_file) for fit in fits if fit.policy_file)
+        except (FileNotFoundError, InputError, zipfile.BadZipFile):
+            return False
+        has_results = job.fold is not None or all(fit.evaluation for fit in fits)
+        return has_policies and has_results and len(fits) > 0
 
     def _run(self, jobs: list[Job]) -> None:
         with progress_bars(self._console) as progress:
             totals = Counter(job.label for job in jobs)
-            bars = {label: progress.add_task(label, total=total) for label, total in totals.items()}
+            bars = {label: progress.add_task(printable(label), total=total) for label, total in totals.items()}
             for job, result in self._map(execute, jobs):
                 if isinstance(result, workers.Crash):
-                    self._failure_by_key[job.key] = self.fail(job.label, job.seed, result, job.key)
+                    self._failure_by_key[job.key] = self.fail(job.label, job.seed, result, job)
                 else:
                     self._store(job, *result)
                 progress.advance(bars[job.label])
@@ -86,6 +114,11 @@ class Runner:
                 file.write(policy)
             finished.fits[0].policy_file = policy_file
         finished.write(self._record_path(job))  # last, so that a record always has its policy
+
+
+def _is_intact(policy_file: Path) -> bool:
+    with zipfile.ZipFile(policy_file) as archive:
+        return archive.testzip() is None
 
 
 def _file_name(algo: str, seed: int, key: str) -> str:
@@ -113,5 +146,6 @@ def running(
     """
     (out / "fits").mkdir(parents=True, exist_ok=True)  # a folder that cannot be written fails before training
     by_fingerprint = {problem.fingerprint: problem for problem in problems}
+    real = {problem.fingerprint for problem in problems if problem.has_real_patients}
     with workers.pool(by_fingerprint, n_workers, cluster) as mapper:
-        yield Runner(out, mapper, console)
+        yield Runner(out, mapper, console, real)

@@ -4,6 +4,9 @@ Each worker gets the shared data once, and does one piece at a time on one threa
 on where they were computed.
 """
 
+import multiprocessing
+import os
+import signal
 import sys
 import threading
 import traceback
@@ -11,9 +14,10 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 import loky
@@ -29,6 +33,7 @@ ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_
 # loky would take an imported torch for a leak, and restart the worker.
 WORKER_ENV = ONE_THREAD | {"LOKY_MAX_MEMORY_LEAK_SIZE": "4e9"}
 CONNECT_SECONDS = 20
+TERMINATED = 143  # the shell's status for SIGTERM
 # A worker's shared data, by the name of its pool. A Dask worker can serve several pools, a local one only its own.
 _shared: dict[str, Any] = {}
 LOCAL_POOL = "local"
@@ -37,18 +42,43 @@ _one_at_a_time = threading.Lock()  # agents seed global generators
 
 @dataclass(frozen=True)
 class Crash:
-    """A piece of work that failed: what happened in one line, and the traceback."""
+    """A piece of work that failed.
+
+    Attributes:
+        message: The kind of error, and after a colon its message.
+        details: The whole traceback.
+        stack: The lines of code that led to the error. Unlike a message, they cannot quote any data.
+    """
 
     message: str
     details: str = ""
+    stack: str = ""
 
     @classmethod
     def of(cls, error: BaseException) -> "Crash":
-        return cls(f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error)))
+        details = "".join(traceback.format_exception(error))
+        stack = "".join(traceback.format_tb(error.__traceback__))
+        return cls(f"{type(error).__name__}: {error}", details, stack)
+
+    def without_message(self) -> "Crash":
+        """Only the kind of error and where it arose, since a message may quote a patient's data."""
+        kind = self.message.partition(":")[0]
+        return Crash(kind, f"{self.stack}{kind}\n", self.stack)
 
 
 def _keep(name: str, shared: Any) -> None:
     _shared[name] = shared
+
+
+def _start_worker(shared: Any, lifeline: Connection) -> None:
+    """Only the command holds the other end of the pipe `lifeline`, so that closes however the command ends."""
+
+    def end_with_the_command() -> None:
+        multiprocessing.connection.wait([lifeline])
+        os._exit(TERMINATED)
+
+    threading.Thread(target=end_with_the_command, daemon=True).start()
+    _keep(LOCAL_POOL, shared)
 
 
 def _do(function: Callable[[Any, Any], Any], item: Any, name: str) -> Any:
@@ -63,9 +93,10 @@ def _do(function: Callable[[Any, Any], Any], item: Any, name: str) -> Any:
 
 @contextmanager
 def _local(shared: Any, n_workers: int) -> Iterator[Mapper[Any]]:
+    lifeline, own_end = multiprocessing.Pipe(duplex=False)
     # An executor for each worker: when a process dies, its executor fails every piece that it holds.
     new_executor = partial(
-        loky.ProcessPoolExecutor, 1, initializer=_keep, initargs=(LOCAL_POOL, shared), env=WORKER_ENV
+        loky.ProcessPoolExecutor, 1, initializer=_start_worker, initargs=(shared, lifeline), env=WORKER_ENV
     )
     executors = [new_executor() for _ in range(n_workers)]
 
@@ -94,6 +125,8 @@ def _local(shared: Any, n_workers: int) -> Iterator[Mapper[Any]]:
     finally:
         for executor in executors:
             executor.shutdown(kill_workers=True)
+        own_end.close()
+        lifeline.close()
 
 
 @contextmanager
@@ -133,7 +166,21 @@ def _forget(name: str) -> None:
     _shared.pop(name, None)
 
 
-def pool(shared: Any, n_workers: int | None = None, cluster: str | None = None) -> AbstractContextManager[Mapper[Any]]:
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """By default SIGTERM skips all cleaning up, which would leave the data on a cluster's workers."""
+    if threading.current_thread() is not threading.main_thread():  # no other may set a handler
+        yield
+        return
+    earlier_handler = signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier_handler)
+
+
+@contextmanager
+def pool(shared: Any, n_workers: int | None = None, cluster: str | None = None) -> Iterator[Mapper[Any]]:
     """A context that gives a `Mapper`, and ends its workers on leaving.
 
     Args:
@@ -143,4 +190,6 @@ def pool(shared: Any, n_workers: int | None = None, cluster: str | None = None) 
     """
     if n_workers is not None and n_workers < 1:
         raise InputError(f"--workers must be at least 1, not {n_workers}.")
-    return _cluster(shared, cluster) if cluster else _local(shared, n_workers or loky.cpu_count())
+    place = _cluster(shared, cluster) if cluster else _local(shared, n_workers or loky.cpu_count())
+    with _unwinding_on_sigterm(), place as mapper:
+        yield mapper

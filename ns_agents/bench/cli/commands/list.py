@@ -3,6 +3,7 @@
 import argparse
 
 from ns_agents import registry
+from ns_agents.bench.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,9 +14,10 @@ def main(args: argparse.Namespace) -> int:
     if args.agent is None:
         for name, target in registry.targets().items():
             source = target if isinstance(target, str) else target.__qualname__
-            print(f"{name:<14} {source}")
+            print(printable(f"{name:<14} {source}"))
         return 0
     from ns_agents.descriptions import describe
 
-    print(describe(registry.resolve(registry.find(args.agent))))
+    description = describe(registry.resolve(registry.find(args.agent)))
+    print(*map(printable, description.splitlines()), sep="\n")
     return 0

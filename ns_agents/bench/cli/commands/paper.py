@@ -23,6 +23,7 @@ def main(args: argparse.Namespace) -> int:
     from ns_agents.bench import results
     from ns_agents.bench.cli import run_output, terminal
     from ns_agents.bench.runs import runner
+    from ns_agents.bench.runs.locking import claimed
     from ns_agents.bench.studies.paper import protocol as paper
     from ns_agents.bench.studies.paper import study, tables
 
@@ -37,18 +38,19 @@ def main(args: argparse.Namespace) -> int:
     console = terminal.plain_console()
     out = Path(args.out or f"runs/paper-{protocol.name}")
     problems = study.problems(protocol, args.data, args.sepsis_data)
-    with runner.running(list(problems.values()), out, args.workers, args.cluster, console) as run_jobs:
-        experiment = study.Study(protocol, problems, run_jobs, args.device)
-        runs = experiment.run()
+    with claimed(out):
+        with runner.running(list(problems.values()), out, args.workers, args.cluster, console) as run_jobs:
+            experiment = study.Study(protocol, problems, run_jobs, args.device)
+            runs = experiment.run()
 
-    for task in paper.BEHAVIOUR:
-        run_output.write_folder(runs[task], out / task)
-    files = {
-        "table1.csv": tables.table_one(runs),
-        "ablations.csv": tables.ablations(runs),
-        "sweep.csv": tables.sweep(runs),
-    }
-    results.write_tables(files, out)
+        for task in paper.BEHAVIOUR:
+            run_output.write_folder(runs[task], out / task)
+        files = {
+            "table1.csv": tables.table_one(runs),
+            "ablations.csv": tables.ablations(runs),
+            "sweep.csv": tables.sweep(runs),
+        }
+        results.write_tables(files, out)
     for name, table in files.items():
         console.print(name if name == "table1.csv" else f"{name} (SIMULATED sepsis)")
         terminal.print_frame(console, table)

@@ -22,6 +22,7 @@ def main(args: argparse.Namespace) -> int:
     from ns_agents.bench.cli import terminal
     from ns_agents.bench.report.standings import by_data
     from ns_agents.bench.text import printable
+    from ns_envs.errors import InputError
     from ns_envs.files import write_text
 
     _check_suffixes(args)
@@ -29,7 +30,14 @@ def main(args: argparse.Namespace) -> int:
     names = [Path(folder).resolve().name for folder in args.folders]
     default_page = Path(args.folders[0], results.REPORT_FILE) if len(runs) == 1 else "comparison.html"
     page = args.out or default_page
-    report.write_report(runs, page, names)
+    try:
+        report.write_report(runs, page, names)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        # `read_run` cannot foresee every number that no figure can show.
+        raise InputError(
+            f"The {results.RUN_FILE} in {', '.join(args.folders)} holds values that cannot be shown ({error!r}). "
+            "If it was edited, the command that made it writes it again."
+        ) from error
 
     data_sets = [pooled for pooled, _ in by_data(runs)]
     if args.markdown:

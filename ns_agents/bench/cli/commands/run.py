@@ -37,6 +37,7 @@ def main(args: argparse.Namespace) -> int:
     from ns_agents.bench.runs import runner
     from ns_agents.bench.runs.digests import digest
     from ns_agents.bench.runs.jobs import Problem
+    from ns_agents.bench.runs.locking import claimed
     from ns_envs.errors import InputError
 
     if args.cohort_seed < 0:
@@ -55,11 +56,6 @@ def main(args: argparse.Namespace) -> int:
     jobs, broken = _plan(problem, settings, args)
     jobs_digest = digest([job.key for job in jobs])
     out = Path(args.out or f"runs/{task.name}-{jobs_digest[: runner.KEY_LENGTH]}")
-    with runner.running([problem], out, args.workers, args.cluster, console) as run_jobs:
-        for algo, crash in broken.items():
-            run_jobs.fail(algo, 0, crash)
-        fits = [fit for job_fits in run_jobs(jobs) for fit in job_fits]
-
     asked = {
         "algos": settings | {job.algo: job.settings for job in jobs},
         "seeds": args.seeds,
@@ -70,10 +66,15 @@ def main(args: argparse.Namespace) -> int:
         "test_data": args.test_data,
         "timelines": args.timelines,
     }
-    run = results.assemble(problem, fits, run_jobs.failures, asked)
-    run_output.print_run(console, run)
-    run_output.print_failures(console, run_jobs.failures)
-    run_output.write_folder(run, out)
+    with claimed(out):
+        with runner.running([problem], out, args.workers, args.cluster, console) as run_jobs:
+            for algo, crash in broken.items():
+                run_jobs.fail(algo, 0, crash)
+            fits = [fit for job_fits in run_jobs(jobs) for fit in job_fits]
+        run = results.assemble(problem, fits, run_jobs.failures, asked)
+        run_output.print_run(console, run)
+        run_output.print_failures(console, run_jobs.failures)
+        run_output.write_folder(run, out)
     console.print(f"report.html, results.csv and policies/ are in {out}")
     return 1 if run.failures else 0
 
@@ -122,6 +123,6 @@ def _plan(
             jobs += [Job.of(problem, algo, in_effect, seed, timelines=args.timelines) for seed in range(args.seeds)]
         except InputError:
             raise
-        except Exception as error:  # a plugin that cannot be imported must not stop the others
+        except (Exception, SystemExit) as error:  # a plugin that cannot be made must not stop the others
             broken[algo] = Crash.of(error)
     return jobs, broken

@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from ns_agents.bench.cli import terminal
+    from ns_agents.bench.runs.locking import claimed
     from ns_agents.bench.spreadsheet import write_csv
     from ns_agents.bench.studies.smart import figures, study
     from ns_envs.errors import InputError
@@ -42,12 +43,12 @@ def main(args: argparse.Namespace) -> int:
         value = getattr(args, name)
         if not size.least <= value <= size.most:
             raise InputError(f"--{name} must be from {size.least:,} to {size.most:,}, not {value:,}.")
-    args.out.mkdir(parents=True, exist_ok=True)
-    tables = study.run(args.trials, args.seeds, args.episodes, args.seed)
-    for name, table in tables.items():
-        write_csv(table, args.out / f"{name}.csv")
-        if name in figures.FIGURES:
-            figures.save(name, table, args.out)
+    with claimed(args.out):
+        tables = study.run(args.trials, args.seeds, args.episodes, args.seed)
+        for name, table in tables.items():
+            write_csv(table, args.out / f"{name}.csv")
+            if name in figures.FIGURES:
+                figures.save(name, table, args.out)
 
     console = terminal.plain_console()
     _print_stops(console, tables["stops"], args.trials)
