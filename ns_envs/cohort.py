@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 ARGUMENTS = tuple(inspect.signature(CohortArrays).parameters)
 PER_STEP = ("obs", "actions", "rewards", "allowed", "propensity", "remaining")
-PER_STAY = ("patients", "stays", "terminated", "final_obs")
+PER_STAY = ("patients", "stays", "terminated", "final_obs", "counts", "missing", "censored")
 LABELS = {"simulated", "source", "declared"}
 
 
@@ -46,6 +46,11 @@ class Cohort(CohortArrays):
         notes: What a reader dropped or doubted, with a count for each reason.
         declared: What is maximised, and whether the features are known before the action. By default the sum of
             `rewards`, and they are.
+        counts: `[stays]`, how many patients of a trial each stay stands for. By default one.
+        missing: `[stays]`, true where a trial's outcome was not recorded.
+        censored: `[stays]`, true where a trial's outcome is a time at which follow-up ended. A cohort with counts,
+            missing outcomes or censored times serves only `ns_agents.analyse_trial`: it refuses to give `rewards`,
+            and holds them as `recorded_rewards`.
     """
 
     def __repr__(self) -> str:
@@ -59,7 +64,8 @@ class Cohort(CohortArrays):
         return partial(Cohort, **self._arguments()), ()
 
     def _arguments(self) -> dict[str, Any]:
-        arguments = {name: getattr(self, name) for name in ARGUMENTS}
+        arguments = {name: getattr(self, name) for name in ARGUMENTS if name != "rewards"}
+        arguments["rewards"] = self.recorded_rewards
         if self.allowed.all():
             arguments["allowed"] = True  # takes no memory
         return arguments
@@ -68,9 +74,11 @@ class Cohort(CohortArrays):
         """Say what is maximised, in words.
 
         Raises:
-            InputError: If the direction of the outcome was not stated. The message says what to add.
+            InputError: If the direction of the outcome was not stated. The message says what to add. Also as
+                `require_plain_stays` does, since nothing can be maximised on such a cohort.
         """
         if self.declared.objective is not None:
+            self.require_plain_stays()
             return self.declared.objective
         outcomes = self.schema.recipe.settings.get("outcome") if self.schema.recipe else None
         outcome = " and ".join(map(repr, outcomes)) if outcomes else "the outcome"
@@ -126,7 +134,8 @@ class Cohort(CohortArrays):
             if isinstance(arguments[name], np.ndarray):
                 arguments[name] = arguments[name][rows]
         for name in PER_STAY:
-            arguments[name] = arguments[name][stays]
+            if arguments[name] is not None:
+                arguments[name] = arguments[name][stays]
         return Cohort(**arguments)
 
     def folds(self, n_folds: int, *, seed: int = 0, strata: np.ndarray | None = None) -> np.ndarray:
@@ -152,6 +161,7 @@ class Cohort(CohortArrays):
         Returns:
             The other patients' stays, and those held out.
         """
+        self.require_plain_stays()
         chosen = held_out_stays(self.patient_codes, held_out, seed=seed, strata=strata, source=self.source)
         return self.select(~chosen), self.select(chosen)
 

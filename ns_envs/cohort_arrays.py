@@ -44,6 +44,9 @@ class CohortArrays:
         source: str = "arrays",
         notes: Mapping[str, int] | None = None,
         declared: Declared | None = None,
+        counts: ArrayLike | None = None,
+        missing: ArrayLike | None = None,
+        censored: ArrayLike | None = None,
     ) -> None:
         self.simulated = simulated
         self.source = source
@@ -63,7 +66,7 @@ class CohortArrays:
         per_step = (self.n_steps,)
         self.obs = self._copied("obs", obs, np.float32, (self.n_steps, self.n_features))
         self.actions = self._copied("actions", actions, np.int64, per_step)
-        self.rewards = self._copied("rewards", rewards, np.float64, per_step)
+        self.recorded_rewards = self._copied("rewards", rewards, np.float64, per_step)
         self.allowed = self._copied("allowed", allowed, np.bool_, (self.n_steps, self.n_actions))
         self.propensity = None if propensity is None else self._copied("propensity", propensity, float, per_step)
         self.remaining = None if remaining is None else self._copied("remaining", remaining, float, per_step)
@@ -75,6 +78,9 @@ class CohortArrays:
         if final_obs is None:
             final_obs = self.obs[self.last_rows]
         self.final_obs = self._copied("final_obs", final_obs, np.float32, (len(self), self.n_features))
+        self.counts = self._unless_all(1, "counts", counts, np.int64)
+        self.missing = self._unless_all(False, "missing", missing, np.bool_)
+        self.censored = self._unless_all(False, "censored", censored, np.bool_)
 
         self.schema = schema if allowed is True else self._with_masked_actions(schema)
         self._check_values(np.asarray(actions))
@@ -87,6 +93,12 @@ class CohortArrays:
         if array.ndim and array.shape != shape:
             raise InputError(f"{self.source}: {name} has shape {array.shape}, not {shape}.")
         return np.broadcast_to(_read_only(array), shape)
+
+    def _unless_all(self, usual: int, name: str, values: ArrayLike | None, dtype: DTypeLike) -> np.ndarray | None:
+        """An entry for each stay, or None if each is the `usual` one."""
+        if values is None or np.all(np.equal(values, usual)):
+            return None
+        return self._copied(name, values, dtype, (len(self),))
 
     def _with_masked_actions(self, schema: Schema) -> Schema:
         always_allowed = zip(schema.actions, np.ravel(self.allowed.all(axis=0)), strict=True)
@@ -101,7 +113,9 @@ class CohortArrays:
         unknown = (self.actions != given_actions) | (self.actions < 0) | (self.actions >= self.n_actions)
         self._refuse(unknown, f"the action is not a whole number from 0 to {self.n_actions - 1}")
         self._refuse(~self.allowed[np.arange(self.n_steps), self.actions], "the logged action is not allowed")
-        self._refuse(~np.isfinite(self.rewards), "the reward is missing or infinite")
+        self._refuse(~np.isfinite(self.recorded_rewards), "the reward is missing or infinite")
+        if self.counts is not None:
+            self._refuse((self.counts < 1)[self.stay_of_row], "the count is less than 1")
         if self.propensity is not None:
             valid = (self.propensity > 0) & (self.propensity <= MAX_PROPENSITY)
             self._refuse(~valid, "the propensity is not above 0 and at most 1")
@@ -122,6 +136,31 @@ class CohortArrays:
 
     def __len__(self) -> int:
         return len(self.lengths)
+
+    def require_plain_stays(self) -> None:
+        """Refuse row counts, missing outcomes and censored times, which only the analysis of a trial allows for.
+
+        Raises:
+            InputError: If the cohort has any. The message names them.
+        """
+        found = []
+        if self.counts is not None:
+            found.append("rows that stand for several patients (weight)")
+        if self.missing is not None:
+            found.append(f"{self.missing.sum():,} rows whose outcome is missing")
+        if self.censored is not None:
+            found.append(f"{self.censored.sum():,} censored times (event)")
+        if found:
+            raise InputError(
+                f"{self.source} has {' and '.join(found)}. Only ns-bench regimes and ns_agents.analyse_trial allow "
+                "for that. Training, evaluation, environments and storage need each patient's row and whole outcome."
+            )
+
+    @cached_property
+    def rewards(self) -> np.ndarray:
+        """The reward after each step. All that reads it takes a stay for one whole patient, so others are refused."""
+        self.require_plain_stays()
+        return self.recorded_rewards
 
     @property
     def notes(self) -> dict[str, int]:

@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+HIGHER = "(higher is better)"
+LOWER = "(lower is better)"
+
 
 @dataclass(frozen=True)
 class Declared:
@@ -14,13 +17,19 @@ class Declared:
         features: Whether the features were named as known before the action.
     """
 
-    objective: str | None = "the sum of rewards (higher is better)"
+    objective: str | None = f"the sum of rewards {HIGHER}"
     features: bool = True
 
     @classmethod
     def by(cls, settings: Mapping[str, Any]) -> "Declared":
         """What the settings of `read_table` declare. In a trial with `stages`, only named columns are features."""
         return cls(_objective(settings), "features" in settings or "stages" in settings)
+
+    @property
+    def minimised(self) -> bool:
+        """Whether every reward is the negative of something of which less is better."""
+        objective = self.objective or ""
+        return objective.endswith(LOWER) and HIGHER not in objective
 
 
 def reward_is_cost(settings: Mapping[str, Any]) -> bool:
@@ -44,4 +53,4 @@ def _objective(settings: Mapping[str, Any]) -> str | None:
 
 
 def _term(column: str, is_cost: bool) -> str:
-    return f"minus {column} (lower is better)" if is_cost else f"plus {column} (higher is better)"
+    return f"minus {column} {LOWER}" if is_cost else f"plus {column} {HIGHER}"

@@ -9,6 +9,7 @@ from ns_envs.encoding.units import Scale
 from ns_envs.errors import InputError
 
 RECIPE_VERSION = 2
+MAX_STAGES = 12
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,8 @@ class TrialDesign:
         options: The treatments given at each stage.
         known: For each feature column, the stage from which it is known.
         tailor: The same, for the columns that a treatment may depend on.
+        rerandomised: The columns that say who was randomised again, each with the values that say so.
+        horizon: The time at which survival times are cut, if the outcome is one.
     """
 
     patient: str | None
@@ -83,6 +86,21 @@ class TrialDesign:
     options: list[list[str]]
     known: dict[str, int]
     tailor: dict[str, int]
+    rerandomised: dict[str, list[str]] = field(default_factory=dict)
+    horizon: float | None = None
+
+    @property
+    def rules(self) -> list[dict[str, list[str]]]:
+        """The part of `rerandomised` for each stage. A column decides the second, unless it is known only later."""
+        rules: list[dict[str, list[str]]] = [{} for _ in self.stages]
+        for name, values in self.rerandomised.items():
+            rules[self.known.get(name) or 1][name] = values
+        return rules
+
+    @property
+    def columns(self) -> dict[str, int]:
+        """`known`, with the columns of `rerandomised`."""
+        return self.known | {name: 1 for name in self.rerandomised if name not in self.known}
 
 
 @dataclass(frozen=True)

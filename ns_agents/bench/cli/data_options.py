@@ -19,6 +19,15 @@ def _payoff(text: str) -> dict[str, str]:
     return {label: reward for label, _, reward in pairs}
 
 
+def _values_by_column(text: str) -> dict[str, list[str]]:
+    values: dict[str, list[str]] = {}
+    for column, equals, value in (pair.partition("=") for pair in _names(text)):
+        if not equals:
+            raise argparse.ArgumentTypeError("give a column and its value, such as response=0 or grade=1,grade=2")
+        values.setdefault(column.strip(), []).append(value.strip())
+    return values
+
+
 def _bins(text: str) -> int:
     try:
         return int(text)
@@ -29,7 +38,7 @@ def _bins(text: str) -> int:
 
 
 # The settings whose text is not simply passed on. The reader turns numbers from text itself.
-PARSERS = {"payoff": _payoff, "dose_bins": _bins}
+PARSERS = {"payoff": _payoff, "dose_bins": _bins, "rerandomised": _values_by_column}
 
 
 def add_table_arguments(parser: argparse.ArgumentParser, only: tuple[str, ...] = ()) -> None:

@@ -32,6 +32,8 @@ def check_action_column(sheet: Sheet, layout: Layout) -> None:
 def fit_actions(sheet: Sheet, layout: Layout) -> ActionCoding:
     """The actions are those that `actions` or `n_actions` declare, and otherwise exactly those that were logged."""
     column = layout.action[0]
+    if column in sheet.value_labels:
+        return ActionCoding(layout.actions or _logged_labels(sheet, column, layout.n_actions), "label")
     try:
         numbers = sheet.numbers(column)
     except NotNumbers as error:

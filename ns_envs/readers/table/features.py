@@ -50,7 +50,7 @@ def fit_features(
     columns = _named_columns(sheet, layout) if named else _other_columns(sheet, layout)
     if len(columns) > MAX_FEATURES:
         raise InputError(f"{sheet.source} has {len(columns):,} features; the limit is {MAX_FEATURES:,}.")
-    categorical = {sheet.find(name, "categorical column") for name in layout.categorical}
+    categorical = {sheet.find(name, "categorical column") for name in layout.categorical} | set(sheet.value_labels)
     stored = {feature_column(name).strip() for name in sheet.header.schema.features} if sheet.header else set()
     coding: Coding = {}
     for name in columns:
@@ -129,7 +129,10 @@ def _categories(sheet: Sheet, name: str, training: StayRows, min_patients: int) 
     seen = codes[training.order]
     patients = training.patient_codes.repeat(training.lengths)
     pairs = pd.unique((patients * len(labels) + seen)[seen != GAP])
-    n_patients = np.bincount(pairs % len(labels), minlength=len(labels))
+    counts = np.ones(patients.max() + 1)
+    if sheet.counts is not None:
+        counts[patients] = sheet.counts[training.order]
+    n_patients = np.bincount(pairs % len(labels), counts[pairs // len(labels)], len(labels))
     levels = [labels[code] for code in np.flatnonzero(n_patients >= min_patients)]
     if len(levels) > MAX_LEVELS:
         raise too_many

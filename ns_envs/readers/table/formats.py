@@ -24,6 +24,7 @@ from ns_envs.frames import HEADER_KEY, PANDAS_ATTRS, read_header, verify_parquet
 from ns_envs.readers.table.grid import MAX_TITLE_ROWS, check_size, header_row, header_score, is_extension, make_sheet
 from ns_envs.readers.table.layout import Layout, existing
 from ns_envs.readers.table.sheet import Sheet
+from ns_envs.readers.table.statistical_files import R_SUFFIXES, READSTAT_FUNCTIONS, read_r_file, read_with_readstat
 from ns_envs.readers.table.text_files import read_text_file
 
 ARCHIVES = (".zip", ".tar", ".tgz", ".7z", ".xz")
@@ -100,6 +101,27 @@ def _read_parquet(path: Path, layout: Layout, wanted: set[str]) -> Sheet:
     return sheet
 
 
+def _read_readstat(path: Path, layout: Layout, wanted: set[str]) -> Sheet:
+    """A column is one of categories if all of its codes have labels. Otherwise it holds measurements."""
+    frame, value_labels = read_with_readstat(path, layout.encoding)
+    sheet = _numbered_from_one(frame, path)
+    for name, labels in value_labels.items():
+        labelled = frame[name].dropna().isin(list(labels))
+        if labelled.all() and len(labelled):
+            sheet.value_labels[name] = dict(labels.items())
+        elif labelled.any():
+            sheet.note(f"column {name!r} has labels for only some values. All are read as numbers, and none as a gap")
+    return sheet
+
+
+def _read_r(path: Path, layout: Layout, wanted: set[str]) -> Sheet:
+    return _numbered_from_one(read_r_file(path, layout.sheet, layout.encoding), path)
+
+
+def _numbered_from_one(frame: pd.DataFrame, path: Path) -> Sheet:
+    return from_frame(frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), str(path))
+
+
 def _read_workbook(path: Path, layout: Layout, wanted: set[str]) -> Sheet:
     with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
         tab = _best_tab(path, book, layout.sheet, wanted)
@@ -140,4 +162,6 @@ def _cell_text(cell: object) -> str:
 READERS: dict[str, Callable[[Path, Layout, set[str]], Sheet]] = {
     **dict.fromkeys((".parquet", ".pq"), _read_parquet),
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), _read_workbook),
+    **dict.fromkeys(READSTAT_FUNCTIONS, _read_readstat),
+    **dict.fromkeys(R_SUFFIXES, _read_r),
 }

@@ -17,7 +17,13 @@ def _as_list(names: Any) -> Any:
     return [names] if isinstance(names, str | int) else names
 
 
+def _as_labels(values: Any) -> list[str]:
+    return list(map(str, values if isinstance(values, list | tuple | set) else [values]))
+
+
 Names = Annotated[list[str], BeforeValidator(_as_list)]
+Labels = Annotated[list[str], BeforeValidator(_as_labels)]
+Time = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 ActionCount = Annotated[int, Field(ge=1, le=MAX_ACTIONS)]
 BinCount = Annotated[int, Field(ge=1, lt=MAX_ACTIONS)]
 Share = Annotated[float, Field(gt=0, lt=1)]
@@ -38,6 +44,7 @@ DIRECTIONS = ("payoff", "higher_is_better", "lower_is_better")
 # These describe one file or one split, so a recipe does not pass them on to another table.
 FILE_SETTINGS = ("simulated", "sheet", "encoding", "decimal", "date_format", "same_units")
 SPLIT_SETTINGS = ("test_share", "split_by", "test_values", "test_from")
+TRIAL_ONLY = ("tailor", "interim", "rerandomised", "weight", "event", "horizon")
 SEVERAL = "A,B"  # how the help shows a list of names
 
 
@@ -81,6 +88,10 @@ class Layout(BaseModel):
     stages: Names = _setting([], "a trial with one row a patient: the treatment column of each stage", SEVERAL)
     tailor: Names | dict[str, Names] = _setting([], "in a trial, what the second treatment may depend on", SEVERAL)
     interim: Names | dict[str, Names] = _setting([], "in a trial, other features known by the second stage", SEVERAL)
+    rerandomised: dict[str, Labels] = _setting({}, "in a trial, who was randomised again", "COLUMN=VALUE,...")
+    weight: str | None = _setting(None, "in a trial, the number of patients that each row stands for")
+    event: str | None = _setting(None, "in a trial whose outcome is a time: 1 for the event, 0 if censored")
+    horizon: Time | None = _setting(None, "the time up to which the mean survival time is taken", "TIME")
 
     test_share: Share | None = _setting(None, "the share of patients to hold out (default: 0.2)", "SHARE")
     split_by: str | None = _setting(None, "hold out the last sites or the latest dates of this column")
@@ -88,7 +99,7 @@ class Layout(BaseModel):
     test_from: str | None = _setting(None, "hold out from this number or date (2024-01-31) of that column", "VALUE")
 
     simulated: bool = _setting(False, "label the table as simulated, not real")
-    sheet: str | None = _setting(None, "the sheet of a workbook", "NAME")
+    sheet: str | None = _setting(None, "the sheet of a workbook, or the data frame of an R file", "NAME")
     encoding: str | None = _setting(None, "the text encoding (default: UTF-8, or by byte-order mark)", "NAME")
     decimal: Literal[".", ","] | None = _setting(None, "the decimal mark, where 1,234 is ambiguous", "MARK")
     date_format: str | None = _setting(None, "such as %d/%m/%Y, where 01/02/2024 is ambiguous", "FORMAT")

@@ -12,9 +12,10 @@ from ns_envs.readers.table.sheet import Sheet
 from ns_envs.readers.table.stays import StayRows
 
 # These make the encoding, so the first table's always hold.
-ENCODING = ("n_actions", "actions", "dose_bins", "next_action", "categorical", "forward_fill", "tailor", "interim")
+TRIAL_DESIGN = ("tailor", "interim", "rerandomised", "horizon")
+ENCODING = ("n_actions", "actions", "dose_bins", "next_action", "categorical", "forward_fill", *TRIAL_DESIGN)
 # The second table may lack these columns. It is still read, as it would be by itself.
-OPTIONAL_COLUMNS = ("stay", "propensity", "remaining")
+OPTIONAL_COLUMNS = ("stay", "propensity", "remaining", "weight")
 
 
 def recipe_of(schema: Schema) -> Recipe:

@@ -53,7 +53,8 @@ def read_new_rows(path_or_dataframe: Any, schema: Schema, **settings: Any) -> Ne
     if sheet.header:
         return _from_stored_cohort(sheet, given, schema)
     if recipe.design:
-        sheet, layout = melt(sheet, recipe.design, Layout(patient=given.patient, actions=list(schema.actions)))
+        melted = melt(sheet, recipe.design, Layout(patient=given.patient, actions=list(schema.actions)))
+        sheet, layout = melted.sheet, melted.layout
     sheet = with_derived_columns(sheet, recipe.actions.edges)
 
     action_columns = layout.action or list(DEFAULT_COLUMNS["action"])

@@ -34,7 +34,7 @@ def read_table(
     Dose bins and categories are fitted on all of its patients. To hold some out, use `read_task`.
 
     Args:
-        path_or_dataframe: A CSV, TSV, Parquet, Excel or OpenDocument file, or a pandas DataFrame.
+        path_or_dataframe: A CSV, TSV, Parquet, Excel, OpenDocument, Stata, SPSS, SAS or R file, or a DataFrame.
         patient: The column of patient ids. Each column defaults to its name in `Cohort.to_frame`.
         step: The column of step numbers or times.
         action: The column of actions, or with `dose_bins` the columns of doses.

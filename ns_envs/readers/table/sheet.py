@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ns_envs.encoding.labels import fold, positions
+from ns_envs.encoding.labels import fold, meaning, positions
 from ns_envs.errors import InputError, unknown
 from ns_envs.frames import Header
 from ns_envs.privacy import MIN_PATIENTS
@@ -44,6 +44,8 @@ class Sheet:
         notes: What was dropped or doubted, with a count for each reason.
         left_out: The columns that did not become features, with the reason.
         patients: An integer for each row's patient, once they are known.
+        counts: How many patients each row stands for, if some stand for several.
+        value_labels: For a column of codes in a Stata, SPSS or SAS file, the label of each.
     """
 
     source: str
@@ -54,6 +56,8 @@ class Sheet:
     notes: dict[str, int] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
     patients: np.ndarray | None = None
+    counts: np.ndarray | None = None
+    value_labels: dict[str, dict[float | str, str]] = field(default_factory=dict)
     _parsed: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -231,7 +235,8 @@ class Sheet:
         Labels in `keep` are never gaps: NA can be noradrenaline.
         """
         codes, texts = self.distinct(name)
-        spelled = [cells.tidy_label(text) for text in texts.to_pylist()]
+        named = self.value_labels.get(name, {})
+        spelled = [cells.tidy_label(named.get(meaning(text), text) if named else text) for text in texts.to_pylist()]
         keys = [fold(label) for label in spelled]
         rarest_first = np.lexsort((np.array(spelled), np.bincount(codes)))
         spelling = {keys[cell]: spelled[cell] for cell in rarest_first}
@@ -241,10 +246,14 @@ class Sheet:
         return np.array([position.get(key, GAP) for key in keys])[codes], [spelling[key] for key in levels]
 
     def lookup(self, name: str, known: Iterable[str]) -> np.ndarray:
-        """Each row's position in `known`, by label or by numeric value; otherwise `GAP` or `UNKNOWN`."""
+        """Each row's position in `known`, by label, numeric value or code; otherwise `GAP` or `UNKNOWN`."""
         known = list(known)
         codes, labels = self.labels(name, keep=known)
-        return np.array([*positions(labels, known, UNKNOWN), GAP])[codes]
+        found = np.array([*positions(labels, known, UNKNOWN), GAP])[codes]
+        if name not in self.value_labels:
+            return found
+        by_code = replace(self, value_labels={}).lookup(name, known)
+        return np.where(found == UNKNOWN, by_code, found)
 
     def flags(self, name: str, needed: np.ndarray) -> np.ndarray:
         """The column as true or false. The rows in `needed` must be one of them."""

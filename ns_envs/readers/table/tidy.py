@@ -1,5 +1,8 @@
 """A table sorted into stays, from which an encoding is fitted and a cohort is made."""
 
+from contextlib import suppress
+from typing import Any
+
 import numpy as np
 
 from ns_envs.cohort import Cohort, Schema
@@ -13,16 +16,17 @@ from ns_envs.readers.table.actions import check_action_column, encode_actions, f
 from ns_envs.readers.table.admissions import refuse_merged_admissions
 from ns_envs.readers.table.doses import fit_doses
 from ns_envs.readers.table.features import encode_features, feature_names, fit_features
+from ns_envs.readers.table.follow_up import without_empty_counts
 from ns_envs.readers.table.holdout import held_out
-from ns_envs.readers.table.layout import FILE_SETTINGS, SPLIT_SETTINGS, Layout
+from ns_envs.readers.table.layout import FILE_SETTINGS, SPLIT_SETTINGS, TRIAL_ONLY, Layout
 from ns_envs.readers.table.leaks import OutcomeCopies
 from ns_envs.readers.table.masks import masks_by_action, read_allowed
 from ns_envs.readers.table.outcomes import read_outcomes, read_rewards
 from ns_envs.readers.table.roles import resolve
 from ns_envs.readers.table.scales import fit_scales
-from ns_envs.readers.table.sheet import Sheet
+from ns_envs.readers.table.sheet import NotNumbers, Sheet
 from ns_envs.readers.table.stays import StayRows, find_stays
-from ns_envs.readers.table.wide import fit_design, melt
+from ns_envs.readers.table.wide import Melted, fit_design, melt
 from ns_envs.task import Task
 
 
@@ -34,6 +38,7 @@ class TidyTable:
         layout: The role of each of their columns.
         stated: The user's settings. They are `layout`, unless a trial was melted.
         design: The trial, if there is one.
+        melted: What its melting gave.
         stays: The rows of each stay.
         observed: The rows from which each step's observation comes.
         acted: The rows from which its action and reward come. With `next_action`, each is one row later.
@@ -44,11 +49,14 @@ class TidyTable:
     def __init__(self, sheet: Sheet, layout: Layout, design: TrialDesign | None = None) -> None:
         self.stated = layout
         self.design = design
+        self.melted: Melted | None = None
         if layout.stages:
+            sheet = without_empty_counts(sheet, layout)
             self.design = design or fit_design(sheet, layout)
-            sheet, layout = melt(sheet, self.design, layout)
-        elif layout.tailor or layout.interim:
-            raise InputError("tailor and interim describe a trial with one row a patient. Set stages too.")
+            self.melted = melt(sheet, self.design, layout)
+            sheet, layout = self.melted.sheet, self.melted.layout
+        elif given := [name for name in TRIAL_ONLY if getattr(layout, name)]:
+            raise InputError(f"{given[0]} describes a trial with one row a patient. Set stages too.")
         self.sheet = sheet
         self.layout = resolve(sheet, layout, required=("patient", "step", "action", "reward"))
         if self.design is None:
@@ -75,6 +83,8 @@ class TidyTable:
 
     def task(self, name: str, *, seed: int, strata: np.ndarray | None = None) -> Task:
         """Hold out the test patients, and encode everyone as fitted on the others."""
+        if self.melted:
+            self.cohort(self.fit()).require_plain_stays()
         testing = held_out(self.sheet, self.layout, self.stays, seed=seed, strata=strata)
         cohort = self.cohort(self.fit(~testing))
         return Task(name, cohort.select(~testing), cohort.select(testing))
@@ -86,7 +96,7 @@ class TidyTable:
         acted = self.acted if training is None else self.acted.select(training)
         actions = fit_actions(sheet, layout) if layout.dose_bins is None else fit_doses(sheet, layout, acted.order)
         # A trial's regimes are written in its treatments and tailoring variables, however few patients had each.
-        public = [*self.design.stages, *self.design.tailor] if self.design else []
+        public = [*self.design.stages, *self.design.tailor, *self.design.rerandomised] if self.design else []
         copies = OutcomeCopies(stays, self.rewards, self.outcomes)
         features = fit_features(sheet, layout, stays, copies, set(map(feature_column, public)))
         numeric = [column for column, levels in features.items() if levels is None]
@@ -115,7 +125,7 @@ class TidyTable:
             patients=stays.patients,
             stays=stays.ids,
             terminated=sheet.flags(layout.terminated, stays.last)[stays.last] if layout.terminated else True,
-            final_obs=self._final_obs(obs, schema),
+            final_obs=self._final_obs(obs, schema, recipe),
             allowed=allowed,
             propensity=self._propensities(),
             remaining=sheet.numbers(layout.remaining)[self.observed.order] if layout.remaining else None,
@@ -123,7 +133,15 @@ class TidyTable:
             source=header.source if header else sheet.source,
             notes=(header.notes if header else {}) | sheet.notes,
             declared=self._declared(recipe),
+            **self._follow_up(),
         )
+
+    def _follow_up(self) -> dict[str, Any]:
+        """A trial's counts, missing outcomes and censored times, as arguments of `Cohort`."""
+        if self.melted is None:
+            return {}
+        rows = self.melted.wide_rows[self.stays.last]
+        return {name: getattr(self.melted.follow_up, name)[rows] for name in ("counts", "missing", "censored")}
 
     def _schema(self, recipe: Recipe) -> Schema:
         """A stored cohort keeps the schema that it was stored with, as long as its names are unchanged."""
@@ -135,12 +153,23 @@ class TidyTable:
         header = self.sheet.header
         return header.schema if header and header.schema == schema else schema
 
-    def _final_obs(self, obs: np.ndarray, schema: Schema) -> np.ndarray:
+    def _final_obs(self, obs: np.ndarray, schema: Schema, recipe: Recipe) -> np.ndarray:
         final_obs = obs[self.stays.last]
         for place, name in enumerate(schema.features):
             if column := self.sheet.first_of([FINAL + name]):
                 final_obs[:, place] = self.sheet.numbers(column)[self.stays.last]
+        if self.melted:
+            self._add_last_known(final_obs, schema, recipe, self.melted)
         return final_obs
+
+    def _add_last_known(self, final_obs: np.ndarray, schema: Schema, recipe: Recipe, melted: Melted) -> None:
+        """Add what was measured after the last treatment of those who were not randomised again."""
+        rows = melted.wide_rows[self.stays.last]
+        for column in melted.last_known.columns.keys() & recipe.features.keys():
+            coding = {column: recipe.features[column]}
+            places = [schema.features.index(name) for name in feature_names(coding)]
+            with suppress(NotNumbers):  # their cells may hold a word in place of the measurement
+                final_obs[:, places] = encode_features(melted.last_known, coding, self.stays, forward_fill=False)[rows]
 
     def _propensities(self) -> np.ndarray | None:
         column = self.layout.propensity

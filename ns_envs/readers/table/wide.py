@@ -1,25 +1,45 @@
 """Wide trial tables, one row for each patient, melted into one row for each stage."""
 
 import zlib
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ns_envs.encoding.labels import fold
-from ns_envs.encoding.recipe import ActionCoding, TrialDesign
+from ns_envs.encoding.recipe import MAX_STAGES, ActionCoding, TrialDesign
 from ns_envs.errors import InputError
 from ns_envs.frames import ALLOWED, feature_column
 from ns_envs.readers.table.actions import check_action_column, encode_actions, fit_actions
-from ns_envs.readers.table.layout import DEFAULT_COLUMNS, DIRECTIONS, FILE_SETTINGS, SPLIT_SETTINGS, Layout
-from ns_envs.readers.table.outcomes import read_outcome, refuse_missing
+from ns_envs.readers.table.follow_up import FollowUp, eligible, read_follow_up, without_fillers
+from ns_envs.readers.table.layout import DEFAULT_COLUMNS, DIRECTIONS, FILE_SETTINGS, SPLIT_SETTINGS, TRIAL_ONLY, Layout
+from ns_envs.readers.table.outcomes import read_outcome
 from ns_envs.readers.table.sheet import GAP, Sheet
 
-MAX_STAGES = 12
 MIN_ROWS_TO_ADD_UP = 5  # among fewer, one outcome may be the sum of the others by chance
 NO_ROWS = np.arange(0)
-TRIAL_SETTINGS = ("patient", "stages", "actions", "outcome", "features", "tailor", "interim", "categorical")
+TRIAL_SETTINGS = ("patient", "stages", "actions", "outcome", "features", "categorical", *TRIAL_ONLY)
 WIDE_SETTINGS = {*TRIAL_SETTINGS, *DIRECTIONS, *FILE_SETTINGS, *SPLIT_SETTINGS}
+
+
+@dataclass(frozen=True)
+class Melted:
+    """A trial with one row for each stage that a patient reached.
+
+    Attributes:
+        sheet: Those rows.
+        layout: The role of each of their columns.
+        wide_rows: For each, its row in the wide table.
+        last_known: For each wide row, the feature columns as known when its last treatment was over.
+        follow_up: What became of each wide row. None for patients who await a decision.
+    """
+
+    sheet: Sheet
+    layout: Layout
+    wide_rows: np.ndarray
+    last_known: Sheet
+    follow_up: FollowUp | None
 
 
 def fit_design(sheet: Sheet, layout: Layout) -> TrialDesign:
@@ -30,7 +50,12 @@ def fit_design(sheet: Sheet, layout: Layout) -> TrialDesign:
     tailor = _known_from(sheet, stages, layout.tailor)
     baseline = {sheet.find(name, "feature"): 0 for name in layout.features or []}
     known = tailor | _known_from(sheet, stages, layout.interim) | baseline
-    _refuse_two_roles(sheet, layout, stages, known)
+    rerandomised = {sheet.find(name, "column in rerandomised"): values for name, values in layout.rerandomised.items()}
+    if len(stages) > 2 and len(rerandomised.keys() - known.keys()) > 1:
+        raise InputError("Which stage does each column of rerandomised decide? List them by stage in interim.")
+    outline = TrialDesign(None, stages, [], [], known, tailor, rerandomised, layout.horizon)
+    _refuse_two_roles(sheet, layout, stages, outline.columns)
+    sheet = without_fillers(sheet, stages, outline.rules, finished=True)
     codings = []
     for stage in stages:
         as_action = Layout(action=[stage], actions=layout.actions)
@@ -44,7 +69,7 @@ def fit_design(sheet: Sheet, layout: Layout) -> TrialDesign:
         patient: str | None = sheet.find(layout.patient, "patient column")
     else:
         patient = sheet.first_of(DEFAULT_COLUMNS["patient"])
-    return TrialDesign(patient, stages, codings, options, known, tailor)
+    return replace(outline, patient=patient, codings=codings, options=options)
 
 
 def _check_settings(sheet: Sheet, layout: Layout) -> None:
@@ -54,6 +79,12 @@ def _check_settings(sheet: Sheet, layout: Layout) -> None:
         raise InputError(f"{sheet.source}: set outcome to the column of the final outcome, or to one for each stage.")
     if len(layout.outcome) not in (1, len(layout.stages)) or len(layout.stages) > MAX_STAGES:
         raise InputError(f"A trial has up to {MAX_STAGES} stages, and one outcome column or one for each stage.")
+    if layout.rerandomised and len(layout.stages) == 1:
+        raise InputError("rerandomised says who had a second randomisation, but stages names only one.")
+    if layout.event and layout.horizon is None:
+        raise InputError("Censored times are compared by their mean up to some time. Set horizon to that time.")
+    if layout.horizon is not None and (layout.payoff or len(layout.outcome) > 1):
+        raise InputError("With horizon, the outcome is one column of times from the first stage, and takes no payoff.")
 
 
 def _known_from(sheet: Sheet, stages: list[str], columns: list[str] | dict[str, list[str]]) -> dict[str, int]:
@@ -71,7 +102,7 @@ def _refuse_two_roles(sheet: Sheet, layout: Layout, stages: list[str], known: di
     """An outcome is known only after its stage, and a single one after the last."""
     outcomes = [sheet.find(name, "outcome column") for name in layout.outcome]
     known_after = {name: stage for stage, name in enumerate(outcomes, start=len(stages) - len(outcomes))}
-    columns = [*stages, *known]
+    columns = [*stages, *known, *(sheet.find(name) for name in (layout.weight, layout.event) if name)]
     for name in columns:
         if columns.count(name) > 1 or known_after.get(name, -1) >= known.get(name, 0):
             raise InputError(f"{sheet.source}: column {name!r} is given two roles.")
@@ -112,20 +143,9 @@ def _reached(sheet: Sheet, design: TrialDesign, given: np.ndarray, finished: boo
         missing = sheet.labels(column)[0] == GAP
         sheet.refuse(missing & treated[stage], column, "the tailoring variable is missing.")
         reached[stage:] &= ~missing | treated[stage:]
+    for stage, rule in enumerate(design.rules):
+        reached[stage:] &= eligible(sheet, rule)[0]
     return reached
-
-
-def _rewards(sheet: Sheet, layout: Layout, reached: np.ndarray) -> np.ndarray:
-    """`[stages, patients]`. A single outcome belongs to the last stage reached, as does that of a stage not reached."""
-    rewards = np.zeros(reached.shape)
-    last_stage = reached.sum(axis=0) - 1
-    for stage, name in enumerate(layout.outcome):
-        column = sheet.find(name, "outcome column")
-        outcome = read_outcome(sheet, column, layout)
-        refuse_missing(sheet, column, ~np.isfinite(outcome), np.flatnonzero(reached[stage]))
-        earned_at = last_stage if len(layout.outcome) == 1 else np.minimum(stage, last_stage)
-        rewards[earned_at, np.arange(len(sheet))] += np.nan_to_num(outcome)
-    return rewards
 
 
 def _patient_ids(sheet: Sheet, column: str | None, finished: bool) -> np.ndarray:
@@ -161,9 +181,10 @@ def _action_names(design: TrialDesign) -> list[str]:
     return list(spellings.values())
 
 
-def melt(sheet: Sheet, design: TrialDesign, layout: Layout) -> tuple[Sheet, Layout]:
-    """The tidy table and its layout. Without `layout.outcome`, each patient's next stage gets a row too."""
+def melt(sheet: Sheet, design: TrialDesign, layout: Layout) -> Melted:
+    """Without `layout.outcome`, each patient's next stage gets a row too."""
     finished = bool(layout.outcome)
+    sheet = without_fillers(sheet, design.stages, design.rules, finished)
     given = _treatments(sheet, design.stages, design.codings, finished)
     reached = _reached(sheet, design, given, finished)
     patient_of, stage_of = np.nonzero(reached.T)
@@ -176,8 +197,9 @@ def melt(sheet: Sheet, design: TrialDesign, layout: Layout) -> tuple[Sheet, Layo
         "step": stage_of,
         "action": pa.array(labels[stage_of, patient_of], pa.string()),
     }
-    if finished:
-        columns["reward"] = _rewards(sheet, layout, reached)[stage_of, patient_of]
+    follow_up = read_follow_up(sheet, layout, reached) if finished else None
+    if follow_up:
+        columns["reward"] = follow_up.rewards[stage_of, patient_of]
     for name in actions:
         offered = [fold(name) in map(fold, options) for options in design.options]
         columns[ALLOWED + name] = np.array(offered)[stage_of]
@@ -187,11 +209,18 @@ def melt(sheet: Sheet, design: TrialDesign, layout: Layout) -> tuple[Sheet, Layo
     features: dict[str, Any] = {f"stage {name}": stage_of == stage for stage, name in enumerate(design.stages)}
     for stage, name in enumerate(design.stages[:-1]):
         features[name] = pa.array(np.where(stage_of > stage, labels[stage, patient_of], None), pa.string())
-    for name, stage in design.known.items():
-        features[name] = sheet.columns[sheet.find(name, "feature")].take(pa.array(patient_of, mask=stage_of < stage))
+    last_known = {}
+    value_labels = {}
+    for name, stage in design.columns.items():
+        column = sheet.find(name, "feature")
+        features[name] = sheet.columns[column].take(pa.array(patient_of, mask=stage_of < stage))
+        seen = pa.array(np.arange(len(sheet)), mask=reached.sum(axis=0) < stage)
+        last_known[feature_column(name)] = sheet.columns[column].take(seen)
+        if column in sheet.value_labels:
+            value_labels[feature_column(name)] = sheet.value_labels[column]
     columns |= {feature_column(name): column for name, column in features.items()}
 
-    categorical = [*design.stages[:-1], *design.tailor, *layout.categorical]
+    categorical = [*design.stages[:-1], *design.tailor, *design.rerandomised, *layout.categorical]
     tidy_layout = Layout(
         features=list(features),
         categorical=list(map(feature_column, categorical)),
@@ -199,7 +228,11 @@ def melt(sheet: Sheet, design: TrialDesign, layout: Layout) -> tuple[Sheet, Layo
         **{name: getattr(layout, name) for name in (*FILE_SETTINGS, *SPLIT_SETTINGS)},
     )
     chunked = {name: _chunked(column) for name, column in columns.items()}
-    return Sheet(sheet.source, chunked, sheet.rows[patient_of], sheet.decimal, notes=sheet.notes), tidy_layout
+    tidy = Sheet(sheet.source, chunked, sheet.rows[patient_of], sheet.decimal, notes=sheet.notes)
+    tidy.value_labels = value_labels
+    tidy.counts = follow_up.counts[patient_of] if follow_up else None
+    ends = Sheet(sheet.source, last_known, sheet.rows, sheet.decimal, value_labels=value_labels)
+    return Melted(tidy, tidy_layout, patient_of, ends, follow_up)
 
 
 def _chunked(column: Any) -> pa.ChunkedArray:
