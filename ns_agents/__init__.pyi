@@ -11,7 +11,9 @@ from .ope.estimators import register_estimator as register_estimator
 from .ope.evaluation import Evaluation as Evaluation
 from .ope.harness import Evaluator as Evaluator
 from .ope.harness import evaluate as evaluate
-from .ope.regimes import embedded_regimes as embedded_regimes
+from .ope.trials.analysis import TrialAnalysis as TrialAnalysis
+from .ope.trials.analysis import analyse_trial as analyse_trial
+from .ope.trials.analysis import embedded_regimes as embedded_regimes
 from .protocol import Agent as Agent
 from .protocol import Policy as Policy
 from .registry import agent_names as agent_names

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from ns_agents import embedded_regimes
 from ns_agents.bench.cli import main
-from ns_agents.ope.regimes import embedded_regimes
 from ns_envs import InputError, load_task, read_table
 
 TRIAL = {"stages": ["first", "second"], "outcome": "y"}
@@ -43,7 +43,17 @@ def test_a_wide_table_shows_each_stage_only_what_came_before():
 @pytest.mark.parametrize(
     ("change", "settings", "message"),
     [
-        ({"y": [1, None, 1, 1, 1, 1, 1]}, {}, "row 1, column 'y': the outcome is missing"),
+        ({"y": [1, np.inf, 1, 1, 1, 1, 1]}, {}, "row 1, column 'y': the outcome is infinite"),
+        ({"n": [1, 2, 0.5, 1, 1, 1, 1]}, {"weight": "n"}, "row 2, column 'n': a weight is a count"),
+        ({"n": [1, None, 1, 1, 1, 1, 1]}, {"weight": "n"}, "row 1, column 'n': a weight is a count"),
+        ({"n": 0}, {"weight": "n"}, "every count"),
+        ({"d": 1}, {"event": "d"}, "Set horizon"),
+        ({"d": [1, 2, 1, 1, 1, 1, 1]}, {"event": "d", "horizon": 5}, "row 1, column 'd'.* whether the event happened"),
+        ({"d": 1, "y": -1}, {"event": "d", "horizon": 5}, "cannot be negative"),
+        ({"d": 1}, {"event": "d", "horizon": 0}, "horizon cannot be 0"),
+        ({"d": 1}, {"event": "d", "horizon": 5, "features": "d"}, "'d' is given two roles"),
+        ({"r": 1}, {"rerandomised": {"r": 0}}, "asks for r = 0, which no patient has"),
+        ({"r": [1, 1, None, 0, 0, 1, 1]}, {"rerandomised": {"r": 0}}, "row 2, column 'r'.*randomised again"),
         ({"first": [*"AAAAAB", None]}, {}, "row 6, column 'first': the first treatment is missing"),
         ({"id": [1, 2, 3, 4, 5, 6, 6]}, {}, "row 5, column 'id': this patient has more than one row"),
         (
