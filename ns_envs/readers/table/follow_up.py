@@ -31,6 +31,11 @@ class FollowUp:
     missing: np.ndarray
     censored: np.ndarray
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether each row is one patient with a whole outcome."""
+        return not (self.missing.any() or self.censored.any() or (self.counts != 1).any())
+
 
 def read_counts(sheet: Sheet, layout: Layout) -> np.ndarray:
     """How many patients each row stands for."""

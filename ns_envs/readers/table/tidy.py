@@ -83,8 +83,8 @@ class TidyTable:
 
     def task(self, name: str, *, seed: int, strata: np.ndarray | None = None) -> Task:
         """Hold out the test patients, and encode everyone as fitted on the others."""
-        if self.melted:
-            self.cohort(self.fit()).require_plain_stays()
+        if self.melted and self.melted.follow_up and not self.melted.follow_up.is_plain:
+            self.cohort(self.fit()).require_plain_stays()  # before a split of a few counted rows can fail
         testing = held_out(self.sheet, self.layout, self.stays, seed=seed, strata=strata)
         cohort = self.cohort(self.fit(~testing))
         return Task(name, cohort.select(~testing), cohort.select(testing))
