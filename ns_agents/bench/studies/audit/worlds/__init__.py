@@ -1,0 +1,1 @@
+"""Simulators that exist to test the evaluation, and that no agent or estimator was designed around."""
