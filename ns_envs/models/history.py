@@ -1,0 +1,134 @@
+"""What was known before each action of a log, as a fixed number of columns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.signal import lfilter
+
+from ns_envs.cohort import Cohort
+from ns_envs.numerics import at_most, distinct_rows
+from ns_envs.policy import one_hot
+from ns_envs.scaling import Scaler
+
+# The weight that a step keeps in the recent average, each time that another follows. It halves in two steps.
+RECENT_DECAY = 0.7
+# Past this many changing features, only their main directions are remembered, so that memory follows the table.
+MAX_REMEMBERED = 48
+DIRECTION_ROWS = 20_000  # are enough to find the main directions
+# In standard deviations. A linear model would otherwise be all but certain about one extreme reading.
+MAX_DEVIATIONS = 5.0
+# Counts can stand for a state only if most steps share their observation with another.
+MAX_UNIQUE_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class History:
+    """Summaries of each row's past. All are float32 `[steps, columns]`, with about unit spread.
+
+    None reads a later step, or the row's own action or reward. Actions are numbered by their first appearance in
+    the log, so that nothing depends on the order of their labels.
+    """
+
+    cohort: Cohort
+
+    @cached_property
+    def action_order(self) -> np.ndarray:
+        """For each of the cohort's actions, its number here."""
+        first_row = np.full(self.cohort.n_actions, self.cohort.n_steps)
+        np.minimum.at(first_row, self.cohort.actions, np.arange(self.cohort.n_steps))
+        return first_row.argsort(kind="stable").argsort()
+
+    @cached_property
+    def actions(self) -> np.ndarray:
+        return self.action_order[self.cohort.actions]
+
+    @cached_property
+    def given(self) -> np.ndarray:
+        """Each row's own action, one-hot. It is no part of the history."""
+        return one_hot(self.actions, self.cohort.n_actions).astype(np.float32)
+
+    @cached_property
+    def readings(self) -> np.ndarray:
+        """The standardised observation, then a flag for each feature that is sometimes missing."""
+        obs = self.cohort.obs
+        scaled = Scaler.fit(obs)(obs).clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
+        missing = np.isnan(obs)
+        return np.hstack([scaled, missing[:, missing.any(axis=0)]], dtype=np.float32)
+
+    @cached_property
+    def states(self) -> np.ndarray | None:
+        """A number for each distinct observation, pooled over time. None unless observations recur."""
+        state = distinct_rows(np.nan_to_num(self.cohort.obs + 0.0, nan=np.inf, posinf=np.inf))[1]
+        unique_share = np.mean(np.bincount(state)[state] == 1)
+        return state if unique_share <= MAX_UNIQUE_SHARE else None
+
+    @cached_property
+    def clock(self) -> np.ndarray:
+        """Whether it is the first step, and how far the stay has come."""
+        steps, horizon = self.cohort.steps, self.cohort.lengths.max()
+        return np.column_stack([steps == 0, 2 * steps / horizon, np.log1p(steps)]).astype(np.float32)
+
+    @cached_property
+    def previous_action(self) -> np.ndarray:
+        return self.previous(self.given)
+
+    @cached_property
+    def earlier_actions(self) -> np.ndarray:
+        """Each action's recent use, then its count so far."""
+        return np.hstack([self.recent_mean(self.given), self.running_total(self.given)])
+
+    @cached_property
+    def changing_readings(self) -> np.ndarray:
+        """The readings that change within a stay."""
+        cohort = self.cohort
+        changes = (self.readings != self.previous(self.readings))[cohort.steps > 0].any(axis=0)
+        return main_directions(self.readings[:, changes], MAX_REMEMBERED)
+
+    @cached_property
+    def earlier_readings(self) -> np.ndarray:
+        """The previous value, the recent mean and the mean so far of each changing reading and of the reward."""
+        rewards = self.cohort.rewards[~self.cohort.ends]
+        remembered = self.changing_readings
+        if len(rewards) and rewards.std() > 0:
+            scaled = (self.cohort.rewards - rewards.mean()) / rewards.std()
+            remembered = np.column_stack([remembered, scaled.astype(np.float32)])
+        so_far = self._decayed_sum(remembered, 1.0) / np.maximum(self.cohort.steps, 1)[:, None]
+        return np.hstack([self.previous(remembered), self.recent_mean(remembered), so_far], dtype=np.float32)
+
+    def previous(self, values: np.ndarray) -> np.ndarray:
+        """The row before in the same stay; 0 at a first step."""
+        shifted = np.roll(values, 1, axis=0)
+        shifted[self.cohort.first_rows] = 0
+        return shifted
+
+    def recent_mean(self, values: np.ndarray) -> np.ndarray:
+        """The exponentially weighted mean of the earlier rows of the stay."""
+        return ((1 - RECENT_DECAY) * self._decayed_sum(values, RECENT_DECAY)).astype(np.float32)
+
+    def running_total(self, values: np.ndarray) -> np.ndarray:
+        """The sum over the earlier rows of the stay, in units that give a sum of noise about unit spread."""
+        typical_length = self.cohort.n_steps / len(self.cohort)
+        return (self._decayed_sum(values, 1.0) / np.sqrt(typical_length)).astype(np.float32)
+
+    def _decayed_sum(self, values: np.ndarray, decay: float) -> np.ndarray:
+        """One filter runs down all the rows. What it carried into each stay is then taken out."""
+        cohort = self.cohort
+        if not values.shape[1]:
+            return values
+        through_stays = lfilter([0, 1], [1, -decay], values, axis=0)
+        carried = through_stays[cohort.first_rows][cohort.stay_of_row]
+        return through_stays - carried * (decay**cohort.steps)[:, None]
+
+
+def main_directions(columns: np.ndarray, limit: int) -> np.ndarray:
+    """`columns` if there are at most `limit`, and otherwise their leading principal components, standardised."""
+    if columns.shape[1] <= limit:
+        return columns
+    from sklearn.decomposition import PCA
+
+    sample = columns[at_most(DIRECTION_ROWS, len(columns))]
+    components = PCA(min(limit, len(sample) - 1), random_state=0).fit(sample)
+    spread = np.sqrt(components.explained_variance_)
+    real = spread > np.sqrt(np.finfo(np.float32).eps) * spread.max()
+    return (components.transform(columns)[:, real] / spread[real]).astype(np.float32)

@@ -1,0 +1,161 @@
+"""The models of a log that no policy enters: the clinicians' choices, the prognosis, and drop-out.
+
+All read the patient's history, are pooled over time, and are cross-fitted by patient (Chernozhukov et al., 2018):
+no prediction comes from a model that was fitted, tuned or stopped on that patient.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from ns_envs.cohort import Cohort
+from ns_envs.errors import InputError
+from ns_envs.models import learners
+from ns_envs.models.history import History
+from ns_envs.models.learners import Dataset, Prediction, Split
+from ns_envs.numerics import group_means
+
+# More folds leave each model more to learn from, which only matters while rows are few.
+MAX_FOLDS = 5
+ROWS_FOR_ALL_FOLDS = 50_000
+VALIDATION_FOLDS = 5
+# Where fewer than this share of the unfinished stays go on, a cut is a time limit and not drop-out.
+MIN_FOLLOWED_SHARE = 0.02
+
+Learner = Callable[[Dataset, Split], Prediction]
+
+
+class LogModels:
+    """Held-out predictions for every row of a cohort. Each model is fitted when first asked for.
+
+    Args:
+        cohort: The stays to predict for.
+        training: Other patients' stays that the models may also learn from. They are used only where that lowers
+            the loss on `cohort`'s validation patients, since another hospital's clinicians may differ.
+        seed: Deals the patients into folds.
+    """
+
+    def __init__(self, cohort: Cohort, training: Cohort | None = None, seed: int = 0) -> None:
+        self.cohort = cohort
+        self.history = History(cohort)
+        self._pooled = self.history if training is None else History(_joined(cohort, training))
+        n_patients = cohort.patient_codes.max() + 1
+        wanted = np.clip(1 + ROWS_FOR_ALL_FOLDS // self._pooled.cohort.n_steps, 2, MAX_FOLDS)
+        self.fold_of_row = cohort.folds(min(wanted, n_patients), seed=seed)[cohort.stay_of_row]
+        self._validates = cohort.folds(VALIDATION_FOLDS, seed=seed + 1)[cohort.stay_of_row] == VALIDATION_FOLDS - 1
+
+    def clinicians(self, classifier: Any = None, linear_only: bool = False) -> np.ndarray:
+        """`[steps, actions]`: the chance that the clinicians give each action.
+
+        Args:
+            classifier: A scikit-learn classifier with `predict_proba`, in place of the default learners.
+            linear_only: Keep the default learners to their multinomial logit.
+        """
+        history = self._pooled
+        allowed = history.cohort.allowed[:, history.action_order.argsort()]
+        data = replace(self._dataset, target=history.actions, allowed=allowed)
+        learner: Learner = partial(learners.classify, linear_only=linear_only)
+        if classifier is not None:
+            learner = partial(learners.with_estimator, classifier)
+        return self._cross_fit(learner, data)[:, history.action_order]
+
+    def prognosis(self, regressor: Any = None) -> np.ndarray:
+        """Each row's expected return to go under usual care, learned from the stays that did not drop out.
+
+        Args:
+            regressor: A scikit-learn regressor, in place of the default learners.
+        """
+        pooled = self._pooled.cohort
+        data = replace(self._dataset, target=pooled.returns_to_go())
+        followed_up = ~drops_out(pooled)[pooled.last_rows][pooled.stay_of_row]
+        learner = learners.regress if regressor is None else partial(learners.with_estimator, regressor)
+        return self._cross_fit(learner, data, followed_up)
+
+    @cached_property
+    def follow_up_weights(self) -> np.ndarray:
+        """For each row, 0 if its stay drops out after it, and otherwise 1 over the chance that it did not.
+
+        These are inverse probability of censoring weights (Robins and Finkelstein, 2000), scaled to average 1 at
+        each step and action. Drop-out may depend on the history, the action and its reward.
+        """
+        cohort, history = self.cohort, self._pooled
+        lost = drops_out(cohort)
+        if not lost.any():
+            return np.ones(cohort.n_steps)
+        pooled, pooled_lost = history.cohort, drops_out(history.cohort)
+        at_risk = pooled_lost | ~pooled.ends
+        reward = pooled.rewards * at_risk / (pooled.rewards[at_risk].std() or 1)
+        just_seen = np.column_stack([history.given, reward]).astype(np.float32)
+        groups = None if history.states is None else history.states * cohort.n_actions + history.actions
+        data = Dataset(
+            inputs=np.hstack([just_seen, self._dataset.inputs]),
+            n_present=just_seen.shape[1] + self._dataset.n_present,
+            target=pooled_lost.astype(int),
+            groups=groups,
+            allowed=np.ones((pooled.n_steps, 2), bool),
+        )
+        stays_on = self._cross_fit(learners.classify, data, at_risk)[:, 0]
+        rows = np.flatnonzero(at_risk[: cohort.n_steps])
+        inverse = ~lost[rows] / stays_on[rows]
+        stratum = cohort.steps[rows] * cohort.n_actions + cohort.actions[rows]
+        weights = np.ones(cohort.n_steps)
+        weights[rows] = inverse / np.maximum(group_means(stratum, inverse)[stratum], np.finfo(float).tiny)
+        return weights
+
+    @cached_property
+    def _dataset(self) -> Dataset:
+        """The inputs that all three models share."""
+        history = self._pooled
+        present = [history.readings, history.previous_action, history.clock]
+        inputs = np.hstack([*present, history.earlier_readings, history.earlier_actions])
+        return Dataset(inputs, sum(part.shape[1] for part in present), history.actions, history.states)
+
+    def _cross_fit(self, learner: Learner, data: Dataset, usable: np.ndarray | None = None) -> np.ndarray:
+        """Predictions for the cohort's rows, learned from the `usable` ones."""
+        usable = np.ones(len(data.target), bool) if usable is None else usable
+        predictions = np.zeros((self.cohort.n_steps, *np.shape(data.allowed)[1:]))
+        for fold in np.unique(self.fold_of_row):
+            candidates = [learner(data, split) for split in self._splits(self.fold_of_row == fold, usable)]
+            predictions[self.fold_of_row == fold] = min(candidates, key=lambda one: one.validation_loss).values
+        return predictions
+
+    def _splits(self, held_out: np.ndarray, usable: np.ndarray) -> Iterator[Split]:
+        """The cohort's other patients to learn from, and then those with the training stays."""
+        own = len(held_out)
+        others = ~held_out & usable[:own]
+        if not others.any():  # a handful of patients, all of whom drop out or none of whom could
+            others = ~held_out
+        validates = others & self._validates
+        if (validates == others).all():
+            validates = np.zeros(own, bool)
+        split = Split(np.flatnonzero(others & ~validates), np.flatnonzero(validates), np.flatnonzero(held_out))
+        yield split
+        if usable[own:].any():
+            yield split._replace(fit=np.append(split.fit, own + np.flatnonzero(usable[own:])))
+
+
+def drops_out(cohort: Cohort) -> np.ndarray:
+    """The rows after which a stay was cut off while others were still followed."""
+    cut = cohort.ends & ~cohort.terminated[cohort.stay_of_row]
+    unfinished = cut | ~cohort.ends
+    followed_share = group_means(cohort.steps[unfinished], ~cut[unfinished], cohort.lengths.max())
+    return cut & (followed_share >= MIN_FOLLOWED_SHARE)[cohort.steps]
+
+
+def _joined(cohort: Cohort, training: Cohort) -> Cohort:
+    """The cohort's rows, then those of the training patients who are not in it."""
+    if training.schema != cohort.schema:
+        raise InputError(f"The training stays and {cohort.source} differ in their features or actions.")
+    apart = ~np.isin(training.patients, cohort.patients)
+    if not apart.any():
+        return cohort
+    parts = [cohort, training.select(apart)]
+    arrays = ("obs", "actions", "rewards", "allowed", "patients", "terminated")
+    return Cohort(
+        schema=cohort.schema,
+        offsets=np.append(0, np.concatenate([part.lengths for part in parts]).cumsum()),
+        **{name: np.concatenate([getattr(part, name) for part in parts]) for name in arrays},
+    )
