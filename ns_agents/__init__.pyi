@@ -1,4 +1,5 @@
 from .algos.irl.agent import projection_irl as projection_irl
+from .bench.studies.audit.scores import score_audit as score_audit
 from .bench.studies.audit.study import audit as audit
 from .contract import check_agent as check_agent
 from .d3rlpy_datasets import from_d3rlpy as from_d3rlpy
@@ -8,9 +9,12 @@ from .fitted import load as load
 from .fitted import make as make
 from .ope.estimate import Estimate as Estimate
 from .ope.estimators import register_estimator as register_estimator
+from .ope.evaluation import Check as Check
 from .ope.evaluation import Evaluation as Evaluation
+from .ope.evidence import Evidence as Evidence
 from .ope.harness import Evaluator as Evaluator
 from .ope.harness import evaluate as evaluate
+from .ope.thresholds import Thresholds as Thresholds
 from .ope.trials.analysis import TrialAnalysis as TrialAnalysis
 from .ope.trials.analysis import analyse_trial as analyse_trial
 from .ope.trials.analysis import embedded_regimes as embedded_regimes

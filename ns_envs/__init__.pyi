@@ -1,6 +1,7 @@
 from .cohort import Cohort as Cohort
 from .cohort import Schema as Schema
 from .declared import Declared as Declared
+from .dynamics.base import Simulator as Simulator
 from .envs.aec import NurseSpecialistAEC as NurseSpecialistAEC
 from .envs.factories import replay_env as replay_env
 from .envs.factories import simulator_env as simulator_env

@@ -34,6 +34,11 @@ class Always:
         return np.tile(self.probs, (len(obs), 1)), None
 
 
+class FollowsTheCoin:
+    def step(self, obs, prev_action, allowed, state):
+        return one_hot(obs[:, 1].astype(int), 2), None
+
+
 class Toy(Simulator):
     """The state is (step, coin, mistakes so far). The last step pays 1 if there was no mistake, else 0."""
 

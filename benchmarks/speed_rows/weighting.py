@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ns_agents.ope import weighted
+from ns_agents.ope.weighted.resampling import RESAMPLES
 
 from .timing import Trial, timed
 
@@ -53,5 +54,5 @@ def ours(n_stays: int) -> Trial:
 def peer(n_stays: int) -> Trial:
     log = made_up_log(n_stays)
     estimators = peer_estimators()
-    settings = {"n_bootstrap_samples": weighted.RESAMPLES, "random_state": 0}
+    settings = {"n_bootstrap_samples": RESAMPLES, "random_state": 0}
     return timed(lambda: [estimator.estimate_interval(**log, **settings) for estimator in estimators])

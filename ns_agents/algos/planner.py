@@ -70,7 +70,7 @@ class PlanPolicy:
 
 
 class Clone:
-    """The clinicians' own policy, as the evaluation's default behaviour model estimates it.
+    """The clinicians' own policy, estimated from their log.
 
     It has no settings and ignores the rewards. Its value should be close to that of the logged care.
     """

@@ -81,7 +81,7 @@ def _describe(problem: Problem) -> Data:
         notes=task.train.notes,
         action_shares=(action_counts / test.n_steps).tolist(),
         switches=float(test.switches.sum() / len(test)),
-        clinicians=clinicians_return(test),
+        clinicians=clinicians_return(test, problem.task.train),
         clinicians_truth=problem.truth(None),
         objective=test.require_objective(),
     )

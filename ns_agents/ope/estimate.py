@@ -4,17 +4,24 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self
 
-import numpy as np
-from scipy import special
-
 Z_95 = 1.959964
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Estimate:
-    """An expected return with a 95% interval, and its `gain` over the clinicians with a paired one.
+    """An expected return and its gain over the clinicians, each with a 95% interval.
 
-    `ess` is the effective number of patients behind it. What the data cannot give is NaN, and `note` says why.
+    What the data cannot give is NaN.
+
+    Args:
+        value: The expected undiscounted return.
+        low: The lower end of its interval.
+        high: The upper end.
+        ess: The effective number of patients behind it.
+        gain: The value less the clinicians'.
+        gain_low: The lower end of the gain's interval, which is paired by patient.
+        gain_high: The upper end.
+        note: Why a number is missing.
     """
 
     value: float = math.nan
@@ -26,20 +33,43 @@ class Estimate:
     gain_high: float = math.nan
     note: str = ""
 
+    def __repr__(self) -> str:
+        if math.isnan(self.value):
+            return f"<Estimate: {self.note or 'undefined'}>"
+        return f"<Estimate {self.value:.4g} ({self.low:.4g} to {self.high:.4g}), gain {self.describe_gain()}>"
+
+    def describe_gain(self) -> str:
+        """The gain and its interval, as text."""
+        return f"{self.gain:+.3g} ({self.gain_low:+.3g} to {self.gain_high:+.3g})"
+
     @classmethod
-    def around(cls, value: float, error: float, baseline: float, gain_error: float, ess: float = math.nan) -> Self:
-        """Normal intervals from standard errors. `baseline` is the clinicians' return."""
-        value, gain = float(value), float(value - baseline)
-        point = cls(value, value, value, float(ess), gain, gain, gain)
-        return point.padded(Z_95 * error, Z_95 * gain_error)
+    def around(
+        cls,
+        value: float,
+        error: float,
+        baseline: float,
+        gain_error: float,
+        ess: float = math.nan,
+        quantile: float = Z_95,
+    ) -> Self:
+        """Wald intervals from standard errors.
 
-    def padded(self, margin: float, gain_margin: float) -> Self:
-        return self.reaching(
-            self.low - margin, self.high + margin, self.gain_low - gain_margin, self.gain_high + gain_margin
-        )
+        Args:
+            value: The estimate.
+            error: Its standard error.
+            baseline: The clinicians' value.
+            gain_error: The standard error of the difference.
+            ess: The effective number of patients.
+            quantile: How many standard errors each interval reaches.
+        """
+        gain = value - baseline
+        margin = quantile * error
+        gain_margin = quantile * gain_error
+        numbers = (value, value - margin, value + margin, ess, gain, gain - gain_margin, gain + gain_margin)
+        return cls(*map(float, numbers))  # type: ignore[arg-type]
 
-    def reaching(self, low: float, high: float, gain_low: float, gain_high: float) -> Self:
-        """With intervals that also cover these."""
+    def covering(self, low: float, high: float, gain_low: float, gain_high: float) -> Self:
+        """A copy whose intervals also cover these."""
         return replace(
             self,
             low=float(min(self.low, low)),
@@ -48,23 +78,17 @@ class Estimate:
             gain_high=float(max(self.gain_high, gain_high)),
         )
 
-    def covering(self, other: "Estimate") -> Self:
-        return self.reaching(other.low, other.high, other.gain_low, other.gain_high)
-
-    def no_tighter_than(self, returns: np.ndarray, n_patients: int) -> Self:
-        """With intervals as wide as `ess` patients demand, who may also have missed a rare outcome altogether."""
-        ess = min(self.ess, n_patients)
-        spread, rare = special.stdtrit(max(ess - 1, 0.5), 0.975) * returns.std(), 3 * np.ptp(returns)
-        margin, gain_margin = (max(spread * share**0.5, rare * share) for share in (1 / ess, 1 / ess - 1 / n_patients))
-        return self.reaching(self.value - margin, self.value + margin, self.gain - gain_margin, self.gain + gain_margin)
-
-    def stretched(self, below: float, above: float) -> Self:
-        """With intervals that also cover themselves moved by either amount."""
-        return self.reaching(self.low + below, self.high + above, self.gain_low + below, self.gain_high + above)
+    def with_unknown_share(self, share: float, worst: float, best: float) -> Self:
+        """Manski's (1990) bounds, for when a share of stays may have any return from `worst` to `best`."""
+        down = share * (worst - self.value)
+        up = share * (best - self.value)
+        return self.covering(self.low + down, self.high + up, self.gain_low + down, self.gain_high + up)
 
     def within(self, worst: float, best: float) -> Self:
-        """With intervals cut back to the values that are possible, but never past the estimate itself."""
-        worst, best, baseline = min(worst, self.value), max(best, self.value), self.value - self.gain
+        """A copy whose intervals are cut back to the values that are possible, but never past the estimate itself."""
+        worst = min(worst, self.value)
+        best = max(best, self.value)
+        baseline = self.value - self.gain
         return replace(
             self,
             low=float(max(self.low, worst)),

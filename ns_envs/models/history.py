@@ -20,6 +20,8 @@ DIRECTION_ROWS = 20_000  # are enough to find the main directions
 MAX_DEVIATIONS = 5.0
 # Counts can stand for a state only if most steps share their observation with another.
 MAX_UNIQUE_SHARE = 0.2
+MAX_STATES = 20_000  # so that a table of states, actions and steps fits in memory
+ROUNDING = 1e-5  # a spread that is this small beside the values is float32's error
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class History:
         """A number for each distinct observation, pooled over time. None unless observations recur."""
         state = distinct_rows(np.nan_to_num(self.cohort.obs + 0.0, nan=np.inf, posinf=np.inf))[1]
         unique_share = np.mean(np.bincount(state)[state] == 1)
-        return state if unique_share <= MAX_UNIQUE_SHARE else None
+        return state if unique_share <= MAX_UNIQUE_SHARE and state.max() < MAX_STATES else None
 
     @cached_property
     def clock(self) -> np.ndarray:
@@ -118,17 +120,30 @@ class History:
             return values
         through_stays = lfilter([0, 1], [1, -decay], values, axis=0)
         carried = through_stays[cohort.first_rows][cohort.stay_of_row]
-        return through_stays - carried * (decay**cohort.steps)[:, None]
+        # Rounding removes the last trace of the other stays, which a tree could otherwise split on.
+        return (through_stays - carried * (decay**cohort.steps)[:, None]).round(6) + 0.0
+
+
+def standardised(columns: np.ndarray) -> np.ndarray:
+    """The columns that vary, with mean 0 and unit spread, as float32."""
+    columns = columns[:, columns.max(axis=0) > columns.min(axis=0)]
+    centred = (columns - columns.mean(axis=0, dtype=float)).astype(np.float32)
+    spread = np.sqrt(np.einsum("ij,ij->j", centred, centred, dtype=float) / len(centred))
+    real = spread > ROUNDING * np.abs(columns).max(axis=0, initial=0)
+    return centred[:, real] / spread[real].astype(np.float32)
 
 
 def main_directions(columns: np.ndarray, limit: int) -> np.ndarray:
-    """`columns` if there are at most `limit`, and otherwise their leading principal components, standardised."""
+    """`columns` if there are at most `limit`, and otherwise their leading principal components, with unit spread."""
     if columns.shape[1] <= limit:
         return columns
     from sklearn.decomposition import PCA
 
-    sample = columns[at_most(DIRECTION_ROWS, len(columns))]
+    sample = columns[at_most(DIRECTION_ROWS, len(columns))].astype(float)
+    if not np.ptp(sample, axis=0).any():
+        return columns[:, :0]
     components = PCA(min(limit, len(sample) - 1), random_state=0).fit(sample)
     spread = np.sqrt(components.explained_variance_)
-    real = spread > np.sqrt(np.finfo(np.float32).eps) * spread.max()
-    return (components.transform(columns)[:, real] / spread[real]).astype(np.float32)
+    real = spread > ROUNDING * spread.max()
+    loadings = components.components_[real].T / spread[real]
+    return columns @ loadings.astype(np.float32) - (components.mean_ @ loadings).astype(np.float32)

@@ -5,7 +5,7 @@ discrete Super Learner (van der Laan, Polley and Hubbard, 2007), with candidates
 """
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,14 +20,15 @@ COUNT_PRIOR_STRENGTHS = 4.0 ** np.arange(-1, 7)
 
 # What bounds the time of one fit.
 MAX_FIT_ROWS = 60_000
-MAX_FIT_CELLS = 4_000_000
+MAX_FIT_CELLS = 6_000_000
 MAX_TREES = 200
-LOGIT_ITERATIONS = 60
+LOGIT_ITERATIONS, LOGIT_TOLERANCE = 50, 3e-4
 PATIENCE = 4
 TREES = {
     "learning_rate": 0.25,
     "num_leaves": 6,
     "max_bin": 63,
+    "bin_construct_sample_cnt": 3000,
     "min_data_in_leaf": 40,
     "lambda_l2": 5.0,
     "force_col_wise": True,
@@ -63,9 +64,9 @@ class Dataset:
     groups: np.ndarray | None = None
     allowed: np.ndarray | None = None
 
-    def affordable(self, rows: np.ndarray) -> np.ndarray:
-        """As many of `rows` as one fit has time for."""
-        return rows[at_most(min(MAX_FIT_ROWS, MAX_FIT_CELLS // self.inputs.shape[1]), len(rows))]
+    def affordable(self, rows: np.ndarray, width: int = 0) -> np.ndarray:
+        """As many of `rows` as one fit has time for, on `width` columns or else on all."""
+        return rows[at_most(min(MAX_FIT_ROWS, MAX_FIT_CELLS // (width or self.inputs.shape[1])), len(rows))]
 
 
 class Prediction(NamedTuple):
@@ -93,7 +94,7 @@ def classify(data: Dataset, split: Split, linear_only: bool = False) -> Predicti
     def loss(probs: np.ndarray) -> float:
         return log_loss(probs, data.target[validate])
 
-    probs = _logit(data, fit, data.affordable(validate))
+    probs = _logit(data, split.fit, data.affordable(validate))
     if not linear_only and allowed.shape[1] > 1:
         settings = {"objective": "multiclass", "num_class": allowed.shape[1]}
         scores = np.log(np.maximum(probs, np.finfo(np.float32).tiny))
@@ -118,6 +119,24 @@ def classify(data: Dataset, split: Split, linear_only: bool = False) -> Predicti
     fitted = counts(split.fit)
     best_loss, strength = min((loss(corrected(validate, *fitted, k)), k) for k in COUNT_PRIOR_STRENGTHS)
     return Prediction(corrected(split.predict, *counts(np.append(split.fit, validate)), strength), best_loss)
+
+
+def classify_in_two_parts(previous: np.ndarray, data: Dataset, split: Split) -> Prediction:
+    """Whether the `previous` class (-1 if none) repeats, and if not which follows: a hurdle model (Mullahy, 1986).
+
+    All classes then share what is learned about repeating, which pays where there are many and they seldom change.
+    """
+    assert data.allowed is not None
+    is_previous = one_hot(previous, data.allowed.shape[1]).astype(bool)
+    others = data.allowed & ~is_previous
+    options = np.column_stack([others.any(axis=1), (data.allowed & is_previous).any(axis=1)])
+    repeats = data.target == previous
+    changes = Split(split.fit[~repeats[split.fit]], split.validate[~repeats[split.validate]], split.predict)
+    whether = classify(replace(data, target=repeats.astype(int), allowed=options), split)
+    which = classify(replace(data, allowed=others | ~options[:, :1]), changes)
+    probs = whether.values[:, :1] * which.values + whether.values[:, 1:] * is_previous[split.predict]
+    changing_share = len(changes.validate) / max(len(split.validate), 1)
+    return Prediction(probs, whether.validation_loss + changing_share * which.validation_loss)
 
 
 def regress(data: Dataset, split: Split) -> Prediction:
@@ -151,13 +170,12 @@ def with_estimator(estimator: Any, data: Dataset, split: Split) -> Prediction:
 
     fit = data.affordable(split.fit)
     fitted = clone(estimator).fit(data.inputs[fit], data.target[fit])
-    rows = np.append(split.validate, split.predict)
+    rows, wanted = np.append(split.validate, split.predict), data.target[split.validate]
     if data.allowed is None:
-        values, loss = fitted.predict(data.inputs[rows]), squared_loss
-    else:
-        values, loss = _all_classes(fitted, data, rows, len(fit)), log_loss
-    validated, predicted = np.split(values, [len(split.validate)])
-    return Prediction(predicted, loss(validated, data.target[split.validate]))
+        values = fitted.predict(data.inputs[rows])
+        return Prediction(values[len(wanted) :], squared_loss(values[: len(wanted)], wanted))
+    probs = _all_classes(fitted, data, rows, len(fit))
+    return Prediction(probs[len(wanted) :], log_loss(probs[: len(wanted)], wanted))
 
 
 def _group_sums(groups: np.ndarray, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -179,18 +197,23 @@ def _logit(data: Dataset, fit: np.ndarray, validate: np.ndarray) -> np.ndarray:
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 
-    inputs, target = data.inputs[fit], data.target[fit]
-    candidates = [DummyClassifier().fit(inputs, target)]
-    if len(np.unique(target)) > 1:
+    def logit(width: int, inverse_penalty: float) -> Any:
+        rows = data.affordable(fit, width)
+        if len(np.unique(data.target[rows])) == 1:
+            return constant
+        model = LogisticRegression(C=inverse_penalty, max_iter=LOGIT_ITERATIONS, tol=LOGIT_TOLERANCE)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # stopping early only shrinks
-            for width in sorted({data.n_present, inputs.shape[1]}):
-                for inverse_penalty in LOGIT_INVERSE_PENALTIES:
-                    logit = LogisticRegression(C=inverse_penalty, max_iter=LOGIT_ITERATIONS, tol=3e-4)
-                    candidates.append(logit.fit(inputs[:, :width], target))
-    if not len(validate):
-        return _all_classes(candidates[0], data, slice(None), len(fit))
-    best = min(candidates, key=lambda one: log_loss(_all_classes(one, data, validate, len(fit)), data.target[validate]))
+            return model.fit(data.inputs[rows, :width], data.target[rows])
+
+    def loss(candidate: Any) -> float:
+        return log_loss(_all_classes(candidate, data, validate, len(fit)), data.target[validate])
+
+    best = constant = DummyClassifier().fit(data.inputs[fit, :1], data.target[fit])
+    if len(validate):
+        of_present = {strength: logit(data.n_present, strength) for strength in LOGIT_INVERSE_PENALTIES}
+        strength = min(of_present, key=lambda strength: loss(of_present[strength]))
+        best = min(constant, of_present[strength], logit(data.inputs.shape[1], strength), key=loss)
     return _all_classes(best, data, slice(None), len(fit))
 
 
@@ -202,7 +225,7 @@ def _ridge(data: Dataset, fit: np.ndarray, validate: np.ndarray) -> np.ndarray:
     if not len(validate):
         return np.full(len(data.target), centre)
     targets = np.tile((data.target[fit] - centre)[:, None], len(RIDGE_PENALTIES))  # one fit tries every penalty
-    candidates = []
+    candidates: list[tuple[np.ndarray, float]] = []
     for width in sorted({data.n_present, data.inputs.shape[1]}):
         ridges = Ridge(RIDGE_PENALTIES).fit(data.inputs[fit, :width].astype(float), targets)
         candidates += zip(ridges.coef_.astype(np.float32), ridges.intercept_ + centre, strict=True)

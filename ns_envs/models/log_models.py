@@ -14,14 +14,15 @@ import numpy as np
 from ns_envs.cohort import Cohort
 from ns_envs.errors import InputError
 from ns_envs.models import learners
-from ns_envs.models.history import History
+from ns_envs.models.history import History, main_directions
 from ns_envs.models.learners import Dataset, Prediction, Split
 from ns_envs.numerics import group_means
 
 # More folds leave each model more to learn from, which only matters while rows are few.
 MAX_FOLDS = 5
-ROWS_FOR_ALL_FOLDS = 50_000
+CHOICES_FOR_ALL_FOLDS = 200_000  # steps times actions
 VALIDATION_FOLDS = 5
+FEW_ACTIONS, MAX_INTERACTING_READINGS = 3, 100
 # Where fewer than this share of the unfinished stays go on, a cut is a time limit and not drop-out.
 MIN_FOLLOWED_SHARE = 0.02
 
@@ -43,7 +44,7 @@ class LogModels:
         self.history = History(cohort)
         self._pooled = self.history if training is None else History(_joined(cohort, training))
         n_patients = cohort.patient_codes.max() + 1
-        wanted = np.clip(1 + ROWS_FOR_ALL_FOLDS // self._pooled.cohort.n_steps, 2, MAX_FOLDS)
+        wanted = np.clip(1 + CHOICES_FOR_ALL_FOLDS // (self._pooled.cohort.n_steps * cohort.n_actions), 2, MAX_FOLDS)
         self.fold_of_row = cohort.folds(min(wanted, n_patients), seed=seed)[cohort.stay_of_row]
         self._validates = cohort.folds(VALIDATION_FOLDS, seed=seed + 1)[cohort.stay_of_row] == VALIDATION_FOLDS - 1
 
@@ -57,10 +58,13 @@ class LogModels:
         history = self._pooled
         allowed = history.cohort.allowed[:, history.action_order.argsort()]
         data = replace(self._dataset, target=history.actions, allowed=allowed)
-        learner: Learner = partial(learners.classify, linear_only=linear_only)
+        candidates: list[Learner] = [partial(learners.classify, linear_only=linear_only)]
+        previous = np.where(history.cohort.steps == 0, -1, np.roll(history.actions, 1))
         if classifier is not None:
-            learner = partial(learners.with_estimator, classifier)
-        return self._cross_fit(learner, data)[:, history.action_order]
+            candidates = [partial(learners.with_estimator, classifier)]
+        elif not linear_only and self.cohort.n_actions > FEW_ACTIONS and np.mean(history.actions == previous) > 0.5:
+            candidates.append(partial(learners.classify_in_two_parts, previous))
+        return self._cross_fit(candidates, data)[:, history.action_order]
 
     def prognosis(self, regressor: Any = None) -> np.ndarray:
         """Each row's expected return to go under usual care, learned from the stays that did not drop out.
@@ -72,7 +76,7 @@ class LogModels:
         data = replace(self._dataset, target=pooled.returns_to_go())
         followed_up = ~drops_out(pooled)[pooled.last_rows][pooled.stay_of_row]
         learner = learners.regress if regressor is None else partial(learners.with_estimator, regressor)
-        return self._cross_fit(learner, data, followed_up)
+        return self._cross_fit([learner], data, followed_up)
 
     @cached_property
     def follow_up_weights(self) -> np.ndarray:
@@ -97,7 +101,7 @@ class LogModels:
             groups=groups,
             allowed=np.ones((pooled.n_steps, 2), bool),
         )
-        stays_on = self._cross_fit(learners.classify, data, at_risk)[:, 0]
+        stays_on = self._cross_fit([learners.classify], data, at_risk)[:, 0]
         rows = np.flatnonzero(at_risk[: cohort.n_steps])
         inverse = ~lost[rows] / stays_on[rows]
         stratum = cohort.steps[rows] * cohort.n_actions + cohort.actions[rows]
@@ -110,16 +114,21 @@ class LogModels:
         """The inputs that all three models share."""
         history = self._pooled
         present = [history.readings, history.previous_action, history.clock]
+        if self.cohort.n_actions <= FEW_ACTIONS:  # starting and stopping a treatment then have slopes of their own
+            readings = main_directions(history.readings, MAX_INTERACTING_READINGS)
+            present += [readings * running[:, None] for running in history.previous_action.T[1:]]
         inputs = np.hstack([*present, history.earlier_readings, history.earlier_actions])
         return Dataset(inputs, sum(part.shape[1] for part in present), history.actions, history.states)
 
-    def _cross_fit(self, learner: Learner, data: Dataset, usable: np.ndarray | None = None) -> np.ndarray:
-        """Predictions for the cohort's rows, learned from the `usable` ones."""
+    def _cross_fit(self, candidates: list[Learner], data: Dataset, usable: np.ndarray | None = None) -> np.ndarray:
+        """Predictions for the cohort's rows, by the best candidate in each fold, learned from the `usable` rows."""
         usable = np.ones(len(data.target), bool) if usable is None else usable
-        predictions = np.zeros((self.cohort.n_steps, *np.shape(data.allowed)[1:]))
+        classes = () if data.allowed is None else data.allowed.shape[1:]
+        predictions = np.zeros((self.cohort.n_steps, *classes))
         for fold in np.unique(self.fold_of_row):
-            candidates = [learner(data, split) for split in self._splits(self.fold_of_row == fold, usable)]
-            predictions[self.fold_of_row == fold] = min(candidates, key=lambda one: one.validation_loss).values
+            splits = self._splits(self.fold_of_row == fold, usable)
+            tried = [learner(data, split) for split in splits for learner in candidates]
+            predictions[self.fold_of_row == fold] = min(tried, key=lambda one: one.validation_loss).values
         return predictions
 
     def _splits(self, held_out: np.ndarray, usable: np.ndarray) -> Iterator[Split]:
@@ -153,9 +162,10 @@ def _joined(cohort: Cohort, training: Cohort) -> Cohort:
     if not apart.any():
         return cohort
     parts = [cohort, training.select(apart)]
-    arrays = ("obs", "actions", "rewards", "allowed", "patients", "terminated")
+    names = ("obs", "actions", "rewards", "allowed", "patients", "terminated")
+    arrays: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
     return Cohort(
         schema=cohort.schema,
         offsets=np.append(0, np.concatenate([part.lengths for part in parts]).cumsum()),
-        **{name: np.concatenate([getattr(part, name) for part in parts]) for name in arrays},
+        **arrays,
     )

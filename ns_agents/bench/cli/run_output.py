@@ -9,12 +9,13 @@ from ns_agents.bench.cli.terminal import print_notes, print_table
 from ns_agents.bench.runs.records import Failure, Run
 from ns_agents.bench.text import printable
 from ns_agents.ope.estimate import Estimate
-from ns_agents.ope.evaluation import MIN_EFFECTIVE_PATIENTS
+from ns_agents.ope.thresholds import Thresholds
 from ns_agents.registry import LOGGED_POLICY
 from ns_envs.privacy import MIN_PATIENTS
 from ns_envs.rollout import TrueValue
 from ns_envs.task import Task
 
+MIN_EFFECTIVE_PATIENTS = round(Thresholds().min_effective_patients)
 # Below this, a verdict needs over half of the test patients to count as effective ones.
 SMALL_TEST_COHORT = 2 * MIN_EFFECTIVE_PATIENTS
 

@@ -8,7 +8,7 @@ from matplotlib.ticker import PercentFormatter
 from ns_agents.bench.report import style
 from ns_agents.bench.report.standings import Standing, standings
 from ns_agents.bench.runs.records import Run
-from ns_agents.ope.evaluation import MAX_UNSUPPORTED, MIN_EFFECTIVE_PATIENTS
+from ns_agents.ope.thresholds import Thresholds
 
 HEIGHT = 2.7
 LIMIT: style.Look = {"color": style.ORANGE, "lw": 0.9, "ls": ":"}
@@ -29,16 +29,16 @@ def plot_support(run: Run) -> Figure:
     patients, untried = figure.subplots(1, 2)
 
     style.style_axes(patients, "Effective patients", ticks=3)
-    most_patients = max(run.data.test_stays, MIN_EFFECTIVE_PATIENTS)
+    most_patients = max(run.data.test_stays, Thresholds().min_effective_patients)
     patients.set(xscale="symlog", xlim=(-0.2, 1.5 * most_patients))
     patients.xaxis.set_major_formatter("{x:,.0f}")
     patients.minorticks_off()
-    _draw_diagnostic(patients, agents, "ess", MIN_EFFECTIVE_PATIENTS)
+    _draw_diagnostic(patients, agents, "ess", Thresholds().min_effective_patients)
 
     style.style_axes(untried, "Actions never tried", ticks=3)
     untried.set_xlim(-0.05, 1.05)
     untried.xaxis.set_major_formatter(PercentFormatter(1, 0))
-    _draw_diagnostic(untried, agents, "unsupported", MAX_UNSUPPORTED)
+    _draw_diagnostic(untried, agents, "unsupported", Thresholds().max_unseen)
     untried.tick_params(labelleft=False)
 
     dot: style.Look = {"marker": "o", "ls": "", "ms": 4}

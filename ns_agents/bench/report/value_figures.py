@@ -23,7 +23,10 @@ ESTIMATOR_NAMES = {
     "pdwis": "Per-decision WIS",
     "dr": "Doubly robust",
     "wdr": "Weighted DR",
+    "ltmle": "Targeted (LTMLE)",
     "fqe": "Fitted Q",
+    "marginal": "Marginal DR",
+    "marginal_history": "The same, history",
     "model": "Fitted model",
 }
 ESTIMATOR_COLUMNS = 3

@@ -45,7 +45,7 @@ class Problem:
 
     @cached_property
     def evaluator(self) -> Evaluator:
-        return Evaluator(self.task.test)
+        return Evaluator(self.task.test, training=self.task.train)
 
     def truth(self, policy: FittedPolicy | None) -> TrueValue | None:
         """The true value of a policy, or of the clinicians if it is None. None without a simulator."""

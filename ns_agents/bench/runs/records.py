@@ -8,13 +8,14 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from ns_agents.bench.runs.migrations import from_format_1
 from ns_agents.ope.estimate import Estimate
 from ns_agents.ope.evaluation import Evaluation
 from ns_envs.errors import InputError
 from ns_envs.files import PathLike, write_text
 from ns_envs.rollout import TrueValue
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MIN_DECIMALS = 2
 ROUNDING_ERROR = 1e-9
 
@@ -41,6 +42,8 @@ class Record(Model):
             stored = json.loads(Path(path).read_bytes())
             if stored["format_version"] > FORMAT_VERSION:
                 raise InputError(f"{path} is from a newer version. Upgrade to open it.")
+            if stored["format_version"] == 1:
+                stored = from_format_1(stored)
             return cls.model_validate(stored)
         except InputError:
             raise

@@ -6,7 +6,7 @@ import numpy as np
 
 from ns_agents.bench.runs.early_warning import early_warning
 from ns_agents.bench.runs.records import Summary, Timeline
-from ns_agents.ope.estimators import Evidence
+from ns_agents.ope.evidence import Evidence
 from ns_agents.protocol import has_roles
 from ns_agents.team import logged_requests
 from ns_envs.cohort import Cohort

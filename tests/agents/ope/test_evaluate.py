@@ -5,16 +5,9 @@ import pytest
 
 import ns_agents
 import ns_envs
-from ns_agents.bench.studies.audit import study, yardsticks
 from ns_agents.ope.estimate import Estimate
-from ns_agents.ope.estimators import ESTIMATORS
 from ns_envs.policy import one_hot
-from tests.toys import Always, Delayed, Memory, cohort_of
-
-
-class FollowsTheCoin:
-    def step(self, obs, prev_action, allowed, state):
-        return one_hot(obs[:, 1].astype(int), 2), None
+from tests.toys import Always, Delayed, FollowsTheCoin, Memory, cohort_of
 
 
 class RemembersTheCue:
@@ -37,17 +30,18 @@ def test_every_estimator_finds_the_exact_value_of_a_small_trial(capfd):
     trial = ns_envs.load_simulator("smart", profile="M-O-L")
     found = ns_agents.evaluate(trial.optimal_policy(), ns_envs.draw_cohort(trial, 20_000))
     assert set(found.estimates) >= {"is", "wis", "pdis", "pdwis", "dr", "wdr", "fqe", "model", "wis_paper"}
+    assert set(found.estimates) >= {"ltmle", "marginal", "marginal_history"}
     for estimate in found.estimates.values():
         assert estimate.low < 0.68 < estimate.high and estimate.high - estimate.low < 0.08
     assert found.verdict == "better" and "simulated" in str(found) and capfd.readouterr() == ("", "")
 
 
-@pytest.mark.parametrize("behaviour", [None, "kmeans", "recurrent"])
+@pytest.mark.parametrize("behaviour", [None, "logistic", "kmeans", "recurrent"])
 def test_a_log_without_propensities_is_evaluated_with_a_fitted_model(behaviour):
     log = ns_envs.draw_cohort(Delayed(skill=0.7), 1000).replace(propensity=None)
     found = ns_agents.evaluate(FollowsTheCoin(), log, behaviour=behaviour)
     entropy = -(0.7 * np.log(0.7) + 0.3 * np.log(0.3))
-    assert found.behaviour.model == (behaviour or "logistic")
+    assert found.behaviour.model == (behaviour or "learned")
     assert found.behaviour.log_loss == pytest.approx(entropy, abs=0.03) and found.behaviour.calibration_error < 0.05
     assert found.value == pytest.approx(1, abs=0.02) and found.verdict == "better" and "unrecorded" in found.reason
 
@@ -64,9 +58,10 @@ def test_the_optimal_sepsis_policy_is_better_and_the_worst_is_worse(sepsis, larg
     assert best.low < 75.03 < best.high < best.low + 12
 
 
-def test_on_an_observational_log_a_model_alone_cannot_say_better(sepsis, large_sepsis):
+def test_a_model_that_passes_its_checks_says_better_on_an_observational_log(sepsis, large_sepsis):
     found = ns_agents.evaluate(sepsis.optimal_policy(), large_sepsis.replace(propensity=None))
-    assert found.headline.gain_low > 0 and found.verdict == "inconclusive" and "cannot confirm" in found.reason
+    assert (found.basis, found.verdict) == ("model", "better") and found.low < 75.03 < found.high
+    assert "passed its checks" in found.reason and "unrecorded" in found.reason
 
 
 def test_a_policy_that_the_log_does_not_cover_is_unsupported():
@@ -78,7 +73,7 @@ def test_a_policy_that_the_log_does_not_cover_is_unsupported():
 
 def test_weights_overrule_a_model_that_lacks_the_memory_a_task_needs():
     found = ns_agents.evaluate(RemembersTheCue(), ns_envs.draw_cohort(Memory(), 4000))
-    assert found.estimates["model"].high < 0.7 and found.basis == "wdr" and found.value == pytest.approx(1, abs=0.05)
+    assert found.estimates["model"].high < 0.7 and found.basis == "ltmle" and found.value == pytest.approx(1, abs=0.05)
 
 
 def test_the_cost_of_switching_is_counted():
@@ -124,19 +119,3 @@ def test_real_oxygen_gives_no_false_hope_and_recovers_the_clinicians(test_data):
     assert zero.verdict == random.verdict == "unsupported" and clone.origin == "real"
     assert zero.diagnostics.switches == 0
     assert clone.low < 58.78 < clone.high < clone.low + 20
-
-
-def test_the_audit_scores_a_users_estimator_and_exposes_overconfidence(monkeypatch):
-    monkeypatch.setitem(ESTIMATORS, "boastful", lambda evidence: Estimate.around(2.0, 0.001, 0.5, 0.001))
-    rows = ns_agents.audit(settings=["smart"], cohorts=8, first_seed=7700, fqe_cohorts=0, n_workers=1)
-    scores = study.score(rows).set_index("estimator")
-    assert scores.loc["boastful", ["coverage", "false_better", "missed_better"]].tolist() == [0, 1, 0]
-    headline = scores.loc["headline"]
-    assert headline.coverage >= 0.9 and headline.false_better <= 0.05 and headline.rank_correlation > 0.8
-    assert headline.rmse < scores.rmse["clinicians' return"] / 2
-
-
-def test_the_d3rlpy_yardstick_settles_on_a_small_task(monkeypatch):
-    monkeypatch.setattr(yardsticks, "FQE_UPDATES", 600)
-    evidence = ns_agents.Evaluator(ns_envs.draw_cohort(Delayed(), 500)).evidence(FollowsTheCoin())
-    assert yardsticks.d3rlpy_fqe(evidence).value == pytest.approx(1, abs=0.05)

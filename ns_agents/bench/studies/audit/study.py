@@ -1,161 +1,185 @@
-"""Running the audit, and scoring it."""
+"""Running the audit: every estimator on many simulated cohorts, beside the truth."""
 
-from collections.abc import Iterable, Mapping
+import inspect
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from rich.console import Console
 
 from ns_agents.bench.runs import workers
+from ns_agents.bench.runs.digests import digest, versions
 from ns_agents.bench.runs.runner import progress_bars
-from ns_agents.bench.studies.audit import panel, yardsticks
+from ns_agents.bench.studies.audit import yardsticks
+from ns_agents.bench.studies.audit.panel import Panel
+from ns_agents.bench.studies.audit.settings import SETTINGS, Setting
 from ns_agents.ope.estimators import ESTIMATORS, HEADLINE, Estimator
 from ns_agents.ope.harness import Evaluator
 from ns_envs.dynamics.base import Simulator
 from ns_envs.errors import InputError, unknown
+from ns_envs.files import PathLike, write_text
 from ns_envs.policy import Policy
-from ns_envs.rollout import TrueValue, draw_cohort, true_value
-from ns_envs.tasks.loading import load_simulator
 
-TRUTH_PATIENTS = 20_000
+Rows = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
-class Setting:
-    """Without `recorded`, the propensities are hidden, as they are in an observational log."""
+class Trial:
+    """One cohort to draw and evaluate."""
 
-    task: str
-    stays: int = 2000
-    recorded: bool = True
-    options: tuple[tuple[str, float], ...] = ()
+    name: str
+    setting: Setting
+    stays: int
+    seed: int
+    estimators: dict[str, Estimator]
 
     @property
-    def world(self) -> "Setting":
-        """Settings that share a simulator share a panel."""
-        return Setting(self.task, options=self.options)
+    def world(self) -> str:
+        return self.setting.world_at(self.seed)
 
-    def simulator(self) -> Simulator:
-        return load_simulator(self.task, **dict(self.options))
-
-
-SETTINGS = {
-    "sepsis": Setting("sepsis"),
-    "sepsis-10k": Setting("sepsis", stays=10_000),
-    "sepsis-observational": Setting("sepsis", recorded=False),
-    "sepsis-noisy-sticky": Setting("sepsis", options=(("obs_noise", 0.3), ("stickiness", 0.7))),
-    "oxygen": Setting("oxygen"),
-    "oxygen-observational": Setting("oxygen", recorded=False),
-    "smart": Setting("smart", stays=1200),
-}
-
-
-@dataclass(frozen=True)
-class World:
-    policies: dict[str, Policy]
-    truths: dict[str, TrueValue]
-    clinicians: TrueValue
-
-    def is_better(self, name: str) -> bool:
-        truth = self.truths[name]
-        return bool(truth.value - self.clinicians.value > 2 * np.hypot(truth.error, self.clinicians.error))
-
-
-def _prepare(setting: Setting, shared: None) -> World:
-    simulator = setting.simulator()
-    policies = panel.build(simulator)
-    truths = {name: true_value(policy, simulator, n_patients=TRUTH_PATIENTS) for name, policy in policies.items()}
-    return World(policies, truths, true_value(None, simulator, n_patients=TRUTH_PATIENTS))
-
-
-def _one_cohort(item: tuple[str, int, World, dict[str, Estimator]], shared: None) -> list[dict[str, Any]]:
-    name, seed, world, extra = item
-    setting = SETTINGS[name]
-    cohort = draw_cohort(setting.simulator(), setting.stays, seed=seed)
-    evaluator, rows = Evaluator(cohort if setting.recorded else cohort.replace(propensity=None)), []
-    for label, policy in world.policies.items():
-        evidence = evaluator.evidence(policy)
-        found = evaluator.judge(evidence)
-        about = {"setting": name, "cohort": seed, "policy": label, "truth": world.truths[label].value}
-        about |= {"truly_better": world.is_better(label), "supported": True}
-        for estimator, run in extra.items():
-            estimate = found.estimates.get(estimator) or run(evidence)
-            rows.append(about | {"estimator": estimator, "better": estimate.gain_low > 0, **asdict(estimate)})
-        together = replace(found, comparisons=len(world.policies)).verdict
-        verdict = {"better": found.verdict == "better", "better_together": together == "better", "basis": found.basis}
-        verdict |= {"supported": found.verdict != "unsupported"}
-        rows.append(about | {"estimator": HEADLINE, **asdict(found.headline)} | verdict)
-    return rows
+    def record(self, folder: PathLike | None) -> Path | None:
+        """Where its rows are kept, under a key that a change of code changes. Nothing identifies a user's simulator."""
+        if folder is None or self.setting != SETTINGS.get(self.name):
+            return None
+        sources = {inspect.getsourcefile(getattr(run, "func", run)) or "" for run in self.estimators.values()}
+        sources |= set(map(str, Path(__file__).parent.rglob("*.py")))
+        code = [Path(source).read_bytes() for source in sorted(sources) if Path(source).is_file()]
+        key = digest(self.name, self.stays, self.seed, list(self.estimators), code, versions())
+        return Path(folder, f"{key}.json")
 
 
 def audit(
     estimators: Mapping[str, Estimator] | None = None,
     *,
-    settings: Iterable[str] = SETTINGS,
+    settings: Iterable[str] | None = None,
+    simulator: Simulator | None = None,
+    policies: Mapping[str, Policy] | None = None,
+    stays: Sequence[int] = (),
     cohorts: int = 20,
     first_seed: int = 0,
     fqe_cohorts: int = 1,
+    folder: PathLike | None = None,
     n_workers: int | None = None,
     cluster: str | None = None,
     console: Console | None = None,
 ) -> pd.DataFrame:
-    """A row for each setting, cohort, policy and estimator. `estimators` adds your own; `score` sums it up.
+    """Evaluate policies of known value on simulated cohorts. `score_audit` sums the result up.
 
-    d3rlpy's FQE is slow, so it only runs on the first `fqe_cohorts` cohorts of each simulator.
+    Args:
+        estimators: Your own, by name, beside the built-in ones.
+        settings: Names of built-in settings. By default all of them, or none if there is a `simulator`.
+        simulator: Your own, which is audited with and without its propensities.
+        policies: What to evaluate in your simulator. By default a panel is built on its `best_and_worst`.
+        stays: The sizes of the cohorts. By default each setting's own.
+        cohorts: How many of each setting and size. In the random settings each comes from a new world.
+        first_seed: The seed of the first. Develop on other seeds than you report.
+        fqe_cohorts: On how many cohorts of each built-in simulator d3rlpy's FQE runs too. It is slow.
+        folder: Keeps each finished cohort of a built-in setting, so that the same call resumes.
+        n_workers: The number of local processes. By default, one for each core.
+        cluster: The address of a Dask scheduler to run on instead.
+        console: Where to show progress.
+
+    Returns:
+        A row for each setting, size, cohort, policy and estimator.
     """
-    names = list(settings)
-    for name in set(names) - SETTINGS.keys():
-        raise unknown("audit setting", name, SETTINGS)
     for name in ESTIMATORS.keys() & (estimators or {}):
         raise InputError(f"The estimator name {name!r} is taken.")
     # Workers know only the built-in estimators, so the whole list travels with the work.
-    extra = ESTIMATORS | {"clinicians' return": yardsticks.no_difference} | dict(estimators or {})
+    everyone = ESTIMATORS | {"clinicians' return": yardsticks.no_difference} | dict(estimators or {})
+    chosen = _chosen(settings, simulator, policies)
+    trials = list(_trials(chosen, stays, range(first_seed, first_seed + cohorts), everyone, fqe_cohorts))
+    records = [trial.record(folder) for trial in trials]
+    found = {place: json.loads(path.read_text()) for place, path in enumerate(records) if path and path.exists()}
+    unfinished = {place: trial for place, trial in enumerate(trials) if place not in found}
     with workers.pool(None, n_workers, cluster) as mapper, progress_bars(console) as progress:
 
-        def gather(label: str, function: Any, items: list[Any]) -> Iterable[tuple[Any, Any]]:
+        def gather(label: str, function: Callable[..., Any], items: list[Any]) -> Iterator[tuple[Any, Any]]:
             for item, result in progress.track(mapper(function, items), len(items), description=label):
                 if isinstance(result, workers.Crash):
-                    raise RuntimeError(f"The audit failed. {result.message}\n{result.details}")
+                    raise InputError(f"The audit failed. {result.message}\n{result.details}")
                 yield item, result
 
-        worlds = dict(gather("panels", _prepare, list(dict.fromkeys(SETTINGS[name].world for name in names))))
-        first_of_world = {SETTINGS[name].world: name for name in reversed(names)}.values()
-        items = [
-            (name, first_seed + n, worlds[SETTINGS[name].world], extra | (slow if name in first_of_world else {}))
-            for n in range(cohorts)
-            for slow in [{"d3rlpy fqe": yardsticks.d3rlpy_fqe} if n < fqe_cohorts else {}]
-            for name in names
-        ]
-        found = {item[:2]: rows for item, rows in gather("cohorts", _one_cohort, items)}
-    return pd.DataFrame([row for name in names for n in range(cohorts) for row in found[name, first_seed + n]])
+        one_of_each_world = list({trial.world: trial for trial in unfinished.values()}.values())
+        panels = {trial.world: panel for trial, panel in gather("panels", _build_panel, one_of_each_world)}
+        work = [(place, trial, panels[trial.world]) for place, trial in unfinished.items()]
+        for (place, _, _), rows in gather("cohorts", _evaluate, work):
+            found[place] = rows
+            if path := records[place]:
+                write_text(path, json.dumps(rows))
+    return pd.DataFrame([row for place in sorted(found) for row in found[place]])
 
 
-def score(rows: pd.DataFrame) -> pd.DataFrame:
-    """A row for each setting and estimator. Error, bias and width are over the estimates that are defined."""
-    groups = rows.groupby(["setting", "estimator"], sort=False)
-    return pd.DataFrame([{"setting": key[0], "estimator": key[1], **_scores(group)} for key, group in groups])
+def _chosen(
+    names: Iterable[str] | None, simulator: Simulator | None, policies: Mapping[str, Policy] | None
+) -> dict[str, Setting]:
+    if names is None:
+        names = SETTINGS if simulator is None else ()
+    chosen = {}
+    for name in names:
+        if name not in SETTINGS:
+            raise unknown("audit setting", name, SETTINGS)
+        chosen[name] = SETTINGS[name]
+    if simulator is None:
+        if policies is not None:
+            raise InputError("policies are evaluated in a simulator of your own, so pass that too.")
+        return chosen
+    if not isinstance(simulator, Simulator):
+        raise InputError(f"simulator takes an ns_envs.Simulator, not a {type(simulator).__name__}.")
+    own = Setting("own", partial(_itself, simulator), policies=policies)
+    return chosen | {"own": own, "own-observational": replace(own, recorded=False)}
 
 
-def _scores(rows: pd.DataFrame) -> dict[str, float]:
-    error, bounded = rows.value - rows.truth, rows[rows.low.notna()]
-    covered = (bounded.low <= bounded.truth) & (bounded.truth <= bounded.high)
-    called = rows.better.astype(float) if len(bounded) else pd.Series(np.nan, rows.index)
-    cohorts = [cohort for _, cohort in rows.groupby("cohort") if cohort.value.nunique() > 1]
-    picks = [cohort.dropna(subset="value").sort_values(["supported", "value"]).iloc[-1] for cohort in cohorts]
-    no_better = rows[~rows.truly_better]
-    return {
-        "rmse": (error**2).mean() ** 0.5,
-        "bias": error.mean(),
-        "undefined": error.isna().mean(),
-        "unsupported": 1 - rows.supported.mean(),
-        "coverage": covered.mean(),
-        "supported_coverage": covered[bounded.supported].mean(),
-        "width": (bounded.high - bounded.low).median(),
-        "rank_correlation": pd.Series([c.value.corr(c.truth, method="spearman") for c in cohorts], dtype=float).mean(),
-        "regret": pd.Series([rows.truth.max() - pick.truth for pick in picks], dtype=float).mean(),
-        "false_better": called[~rows.truly_better].mean(),
-        "missed_better": 1 - called[rows.truly_better].mean(),
-        "best_called_better": called[rows.policy == panel.BEST].mean(),
-        "any_false_better": no_better.better_together.astype(float).groupby(no_better.cohort).max().mean(),
-    }
+def _itself(simulator: Simulator) -> Simulator:
+    return simulator
+
+
+def _trials(
+    settings: dict[str, Setting], sizes: Sequence[int], seeds: range, estimators: dict[str, Estimator], fqe_cohorts: int
+) -> Iterator[Trial]:
+    with_fqe = estimators | {"d3rlpy fqe": yardsticks.d3rlpy_fqe}
+    worlds_with_fqe = {"random", "own"}
+    for name, setting in settings.items():
+        for stays in sizes or [setting.stays]:
+            n_with_fqe = 0 if setting.world in worlds_with_fqe else fqe_cohorts
+            worlds_with_fqe.add(setting.world)
+            for place, seed in enumerate(seeds):
+                if setting.is_identified(seed):
+                    yield Trial(name, setting, stays, seed, with_fqe if place < n_with_fqe else estimators)
+
+
+def _build_panel(trial: Trial, shared: None) -> Panel:
+    return Panel.of(trial.setting.simulator(trial.seed), trial.setting.policies)
+
+
+def _evaluate(work: tuple[int, Trial, Panel], shared: None) -> Rows:
+    _, trial, panel = work
+    evaluator = Evaluator(trial.setting.draw(trial.stays, trial.seed))
+    rows = []
+    for label, policy in panel.policies.items():
+        evidence = evaluator.evidence(policy)
+        result = evaluator.judge(evidence)
+        about = {
+            "setting": trial.name,
+            "stays": trial.stays,
+            "world": trial.world,
+            "cohort": trial.seed,
+            "policy": label,
+            "truth": panel.truths[label].value,
+            "true_gain": panel.truths[label].value - panel.clinicians.value,
+            "truly_better": panel.is_better(label),
+        }
+        for name, estimator in trial.estimators.items():
+            estimate = result.estimates.get(name) or estimator(evidence)
+            verdict = {"supported": True, "better": bool(estimate.gain_low > 0)}
+            rows.append(about | {"estimator": name} | verdict | asdict(estimate))
+        verdict = {
+            "supported": result.verdict != "unsupported",
+            "better": result.verdict == "better",
+            "better_together": replace(result, comparisons=len(panel.policies)).verdict == "better",
+        }
+        rows.append(about | {"estimator": HEADLINE, "basis": result.basis} | verdict | asdict(result.headline))
+    return rows

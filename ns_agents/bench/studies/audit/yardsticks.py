@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from ns_agents.ope.estimate import Estimate
-from ns_agents.ope.estimators import Evidence
+from ns_agents.ope.evidence import Evidence
 from ns_envs.policy import sample
 from ns_envs.scaling import Scaler
 

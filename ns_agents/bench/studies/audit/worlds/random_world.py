@@ -19,7 +19,7 @@ MARKER_PERSISTENCE = 0.9
 HIGHEST_LEVEL = 2  # of a discrete reading
 ALARMING_READING = 1.0
 # Columns of the true state. What the chart shows comes last: the marker, age, then the readings.
-STEP, SEVERITY, FRAILTY, PENDING, EXPOSURE, IMPRESSION, MARKER, AGE, READINGS = range(9)
+STEP, SEVERITY, FRAILTY, PENDING, EXPOSURE, IMPRESSION, OUTCOME_NOISE, MARKER, AGE, READINGS = range(10)
 
 
 class RandomWorld(Simulator):
@@ -100,19 +100,29 @@ class RandomWorld(Simulator):
         ended = after[:, STEP] == design.horizon
         if design.early_endings:  # the very ill and the nearly well leave first
             ended |= rng.random(len(state)) < (0.3 + 0.5 * after[:, SEVERITY] ** 2) / design.horizon
-        reward = ended * self._outcome(after, rng)
-        if design.dense:
-            reward -= SCORE_SLOPE * (after[:, SEVERITY] + rng.standard_normal(len(state))) / design.horizon
-        return after, reward, ended, np.zeros(len(state), bool)
+        return after, self._reward(after, ended, rng), ended, np.zeros(len(state), bool)
 
-    def _outcome(self, state: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _reward(self, after: np.ndarray, ended: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        design = self.design
+        outcome = self._expected_outcome(after)
+        if design.survival:
+            outcome = np.where(rng.uniform(-PAYOFF, PAYOFF, len(after)) < outcome, PAYOFF, -PAYOFF)
+        else:
+            outcome += SCORE_NOISE * rng.standard_normal(len(after))
+        after[:, OUTCOME_NOISE] = ended * (outcome - self._expected_outcome(after))
+        discomfort = SCORE_SLOPE * (after[:, SEVERITY] + rng.standard_normal(len(after))) / design.horizon
+        return ended * outcome - design.dense * discomfort
+
+    def _expected_outcome(self, state: np.ndarray) -> np.ndarray:
         design = self.design
         risk = state[:, SEVERITY] + design.frailty * state[:, FRAILTY]
         risk += design.toxicity * state[:, EXPOSURE] ** design.toxicity_power
         if design.survival:
-            died = rng.random(len(state)) < expit(DEATH_INTERCEPT + DEATH_SLOPE * risk)
-            return np.where(died, -PAYOFF, PAYOFF)
-        return SCORE_NOISE * rng.standard_normal(len(state)) - SCORE_SLOPE * risk
+            return PAYOFF * (1 - 2 * expit(DEATH_INTERCEPT + DEATH_SLOPE * risk))
+        return -SCORE_SLOPE * risk
+
+    def control_variate(self, state: Any, action: Any, next_state: Any, reward: Any) -> Any:
+        return next_state[:, OUTCOME_NOISE]
 
     def best_and_worst(self) -> tuple[Policy, Policy]:
         return MarkerRule(self.design, sign=1), MarkerRule(self.design, sign=-1)

@@ -1,0 +1,102 @@
+"""All that is known of one policy on one log, for the estimators and the checks."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ns_agents.ope import weighted
+from ns_agents.ope.basis import Basis, StateSummary
+from ns_agents.ope.influence import Linearised
+from ns_agents.ope.log import Log
+from ns_agents.ope.ltmle import ltmle
+from ns_agents.ope.marginal import marginal
+from ns_agents.ope.model_based import ModelBased, TabularModel
+from ns_envs.cohort import Cohort
+from ns_envs.numerics import following
+from ns_envs.policy import Policy, checked_step, take
+
+MEMORY_COLUMNS = 8  # that are kept of a policy's memory
+
+
+class Evidence:
+    """One policy on one cohort. An estimator is a function of this.
+
+    Attributes:
+        policy: The policy.
+        cohort: The evaluation stays.
+        probs: `[steps, actions]`, what the policy would do at each logged step.
+        stays: The cohort with the policy's importance ratios and a cross-fitted Q, for `ns_agents.ope.weighted`.
+        log: The models of the cohort that no policy enters, such as `log.prognosis` and `log.propensities`.
+        seed: For estimators that draw random numbers.
+    """
+
+    def __init__(self, policy: Policy, log: Log, summary: StateSummary, tabular: TabularModel) -> None:
+        self.policy = policy
+        self.log = log
+        self.cohort = log.cohort
+        self.seed = log.seed
+        self.probs, memory = _probs_and_memory(policy, log.cohort)
+        self.ratios = log.of_logged_actions(self.probs) / log.propensities * log.follow_up
+        basis = Basis(summary, self.probs, memory, self.ratios)
+        self.earlier_likeness = basis.earlier_likeness
+        self.marginal, self.marginal_history = marginal(log, basis, self.ratios)
+        self.stays = self._with_best_q()
+        self.model: ModelBased = tabular(policy, self.probs, self.ratios)
+
+    def __repr__(self) -> str:
+        return f"<Evidence on {len(self.cohort):,} stays>"
+
+    @cached_property
+    def linearised(self) -> dict[str, Linearised]:
+        """The estimators that can carry the headline, from the fewest assumptions to the most."""
+        return {
+            "ltmle": ltmle(self.cohort, self.stays),
+            "marginal_history": self.marginal_history.linearised,
+            "marginal": self.marginal.linearised,
+            "model": self.model.linearised,
+        }
+
+    @cached_property
+    def delayed_effect(self) -> float:
+        """The p-value that earlier treatment like the policy's predicts nothing, given the readings so far."""
+        return self.log.markov_tests.given_readings(self.earlier_likeness)
+
+    def _with_best_q(self) -> weighted.Stays:
+        """Any Q is valid under the weights, so take the held-out one that leaves least variance.
+
+        That is empirical efficiency maximisation (Rubin and van der Laan, 2008). For this choice the weights are
+        truncated at the root of the number of stays (Ionides, 2008), or one stay would make it.
+        """
+        cohort, log = self.cohort, self.log
+        weights = np.exp(np.minimum(log.stays(self.ratios).log_weights, np.log(len(cohort)) / 2))
+
+        def variance(candidate: tuple[np.ndarray, np.ndarray]) -> float:
+            q, v = candidate
+            residuals = cohort.rewards + following(v, cohort.ends) - q
+            return float(np.var(v[cohort.first_rows] + cohort.sum_by_stay(weights * residuals)))
+
+        fitted = [(fit.q, fit.v) for fit in (self.marginal, self.marginal_history)]
+        return log.stays(self.ratios, *min([(log.prognosis, log.prognosis), *fitted], key=variance))
+
+
+def _probs_and_memory(policy: Policy, cohort: Cohort) -> tuple[np.ndarray, np.ndarray]:
+    """At every logged step, the policy's probabilities and a few columns of what it then remembers."""
+    probs = np.empty((cohort.n_steps, cohort.n_actions))
+    memory = np.zeros((cohort.n_steps, MEMORY_COLUMNS), np.float32)
+    state = None
+    for _, rows in cohort.rows_by_step():
+        inputs = (cohort.obs[rows], cohort.prev_actions[rows], cohort.allowed[rows])
+        probs[rows], state = checked_step(policy, *inputs, take(state, slice(len(rows))))
+        remembered = np.hstack([np.zeros((len(rows), 0)), *_numbers_in(state)])[:, :MEMORY_COLUMNS]
+        memory[rows, : remembered.shape[1]] = np.nan_to_num(remembered, posinf=0, neginf=0)
+    return probs, memory
+
+
+def _numbers_in(state: Any) -> list[np.ndarray]:
+    """The leading columns of each numeric array in a policy's state."""
+    if isinstance(state, tuple):
+        return [part for member in state for part in _numbers_in(member)]
+    if not isinstance(state, np.ndarray) or state.dtype.kind not in "biuf":
+        return []
+    return [state.reshape(len(state), -1)[:, :MEMORY_COLUMNS]]

@@ -1,0 +1,81 @@
+"""The rule that picks the headline estimate. It is the same on every task, and never sees the truth."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ns_agents.ope import checks
+from ns_agents.ope.estimate import Estimate
+from ns_agents.ope.evaluation import NO_BASIS, Check
+from ns_agents.ope.evidence import Evidence
+from ns_agents.ope.support import unshown_share
+
+# For each estimator, those that assume less and that it is held against.
+REFERENCES = {
+    "ltmle": (),
+    "marginal_history": ("ltmle",),
+    "marginal": ("ltmle", "marginal_history"),
+    "model": ("ltmle", "marginal_history"),
+}
+
+
+@dataclass(frozen=True)
+class Headline:
+    """The estimator that carries the verdict, its estimate, and every check that was made."""
+
+    basis: str
+    estimate: Estimate
+    checks: list[Check]
+
+
+def choose_headline(evidence: Evidence) -> Headline:
+    """Of the estimators that pass their checks, `ltmle`, unless a model's interval is clearly narrower."""
+    made: list[Check] = []
+    supported: list[str] = []
+    passing: list[str] = []
+    unshown = {name: unshown_share(evidence, fit) for name, fit in evidence.linearised.items()}
+    for name in evidence.linearised:
+        support = checks.support_checks(name, evidence, unshown[name])
+        references = _references(name, supported)
+        agreement = [checks.agreement_check(name, reference, evidence) for reference in references]
+        own = checks.assumption_checks(name, evidence) + support + agreement
+        made += own
+        if all(check.passed for check in support):
+            supported.append(name)
+        if all(check.passed for check in own):
+            passing.append(name)
+    if not passing:
+        return Headline(NO_BASIS, _whole_range(evidence), made)
+
+    def width(name: str) -> float:
+        handicap = evidence.log.thresholds.required_narrowing if name == "ltmle" else 1
+        estimate = evidence.linearised[name].estimate(evidence.log.usual_care)
+        return handicap * (estimate.gain_high - estimate.gain_low)
+
+    basis = min(passing, key=width)
+    returns = evidence.stays.returns
+    estimate = _allowing_for_bias(basis, evidence, _references(basis, supported))
+    bounded = estimate.with_unknown_share(unshown[basis], returns.min(), returns.max())
+    return Headline(basis, bounded.within(*evidence.stays.possible), made)
+
+
+def _references(name: str, supported: list[str]) -> list[str]:
+    """Those that assume less and have support. `marginal` is nested in its history form, which always counts."""
+    always = ["marginal_history"] if name == "marginal" else []
+    return [reference for reference in REFERENCES[name] if reference in supported + always]
+
+
+def _allowing_for_bias(name: str, evidence: Evidence, references: list[str]) -> Estimate:
+    """The estimate, with intervals that allow for the largest bias that its references show."""
+    fit = evidence.linearised[name]
+    bias = max((checks.estimated_bias(fit, evidence.linearised[reference]) for reference in references), default=0.0)
+    possible = replace(fit, value=float(np.clip(fit.value, *evidence.stays.possible)))
+    return possible.estimate(evidence.log.usual_care, bias)
+
+
+def _whole_range(evidence: Evidence) -> Estimate:
+    """Without support any possible return may be the truth. The value is only the tabular model's guess."""
+    worst, best = evidence.stays.possible
+    guess = float(np.clip(evidence.model.linearised.value, worst, best))
+    anything = Estimate.around(guess, np.inf, evidence.log.usual_care.value, np.inf, evidence.stays.ess)
+    return anything.within(worst, best)

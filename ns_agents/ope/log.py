@@ -1,0 +1,102 @@
+"""An evaluation cohort, with all that is fitted to it before any policy is looked at."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ns_agents.ope import behaviour as behaviour_models
+from ns_agents.ope import weighted
+from ns_agents.ope.behaviour import LEARNED, RECORDED, BehaviourFit
+from ns_agents.ope.estimate import Estimate
+from ns_agents.ope.influence import Linearised
+from ns_agents.ope.ltmle import ltmle
+from ns_agents.ope.thresholds import Thresholds
+from ns_envs.cohort import Cohort
+from ns_envs.errors import InputError
+from ns_envs.models.log_models import LogModels
+from ns_envs.models.markov import MarkovTests
+
+
+class Log:
+    """The arguments are those of `Evaluator`.
+
+    Attributes:
+        usual_probs: `[steps, actions]`, the clinicians' held-out probabilities. None where they were recorded.
+        propensities: The chance of each logged action. An estimated one is at least `positivity_bound`.
+        positivity_bound: 5 / (sqrt(n) ln(n)) for n steps (Gruber, Phillips, Lee and van der Laan, 2022). The log is too
+            small to tell a lower chance from none.
+        prognosis: Each step's held-out return to go under usual care.
+        follow_up: Each step's inverse probability of censoring weight.
+        states: A number for each step's observation, if observations recur.
+    """
+
+    def __init__(
+        self,
+        cohort: Cohort,
+        behaviour: Any,
+        prognosis: Any,
+        training: Cohort | None,
+        thresholds: Thresholds,
+        seed: int,
+    ) -> None:
+        if prognosis is not None and not hasattr(prognosis, "predict"):
+            raise InputError(f"prognosis takes a scikit-learn regressor, not a {type(prognosis).__name__}.")
+        self.cohort = cohort
+        self.thresholds = thresholds
+        self.seed = seed
+        self.models = LogModels(cohort, training, seed)
+        self.history = self.models.history
+        self.states = self.history.states
+        self.fold_of_row = self.models.fold_of_row
+        n_steps = cohort.n_steps
+        self.positivity_bound = min(5 / (np.sqrt(n_steps) * np.log(n_steps)), 0.5 / cohort.n_actions)
+
+        if behaviour is None:
+            behaviour = LEARNED if cohort.propensity is None else RECORDED
+        self.usual_probs: np.ndarray | None = None
+        if behaviour == RECORDED:
+            self.behaviour = BehaviourFit.recorded(cohort)
+            self.propensities = np.asarray(cohort.propensity)
+        else:
+            self.usual_probs = behaviour_models.held_out_probs(behaviour, self.models)
+            self.behaviour = BehaviourFit.of(behaviour, self.usual_probs, cohort)
+            self.propensities = np.maximum(self.of_logged_actions(self.usual_probs), self.positivity_bound)
+        self.prognosis = self.models.prognosis(prognosis)
+        self.follow_up = self.models.follow_up_weights
+
+    def of_logged_actions(self, probs: np.ndarray) -> np.ndarray:
+        return probs[np.arange(self.cohort.n_steps), self.cohort.actions]
+
+    def stays(self, ratios: np.ndarray, q: np.ndarray | None = None, v: np.ndarray | None = None) -> weighted.Stays:
+        """The cohort as the weighted estimators take it. `ratios` includes `follow_up`."""
+        cohort = self.cohort
+        return weighted.Stays(
+            cohort.lengths, cohort.rewards, ratios, q, v, cohort.patient_codes, follow_up=self.follow_up
+        )
+
+    @cached_property
+    def usual_care(self) -> Linearised:
+        """The clinicians' value: their mean return, corrected for drop-out."""
+        return ltmle(self.cohort, self.stays(self.follow_up, self.prognosis, self.prognosis))
+
+    @cached_property
+    def clinicians(self) -> Estimate:
+        if (self.follow_up == 1).all():
+            return mean_return(self.cohort)
+        return self.usual_care.estimate(self.usual_care).within(*self.stays(self.follow_up).possible)
+
+    @cached_property
+    def markov_tests(self) -> MarkovTests:
+        return MarkovTests(self.history, self.cohort.propensity if self.usual_probs is None else None)
+
+    @property
+    def switching_costs(self) -> bool:
+        """Whether a change of treatment moves the reward beyond chance."""
+        return self.markov_tests.switching < self.thresholds.check_level
+
+
+def mean_return(cohort: Cohort) -> Estimate:
+    """The clinicians' value where no stay drops out."""
+    stays = weighted.Stays(cohort.lengths, cohort.rewards, np.ones(cohort.n_steps), patients=cohort.patient_codes)
+    return weighted.bootstrap(weighted.wis, stays)
