@@ -8,6 +8,7 @@ from types import ModuleType
 
 import pdoc.doc
 import pdoc.render
+from pydantic.dataclasses import is_pydantic_dataclass
 
 from ns_agents import registry
 from ns_agents.descriptions import overview, settings_of
@@ -21,6 +22,10 @@ MODULES = (
 )
 # Modules of which users need only some names: mostly the types that the functions above return.
 EXCERPTS = {
+    "ns_envs.rollout": ["TrueValue"],
+    "ns_envs.tasks.oxygen": ["simulator", "read"],
+    "ns_envs.tasks.sepsis": ["simulator", "read"],
+    "ns_envs.tasks.smart": ["simulator", "default_probabilities"],
     "ns_agents.bench.results": ["read_run"],
     "ns_agents.fitted": ["NamedAgent"],
     "ns_agents.algos.irl.agent": ["IrlResult"],
@@ -28,6 +33,18 @@ EXCERPTS = {
     "ns_agents.algos.irl.reward": ["LearnedReward"],
     "ns_agents.algos.tabular": ["QLearning", "OnlineRuns"],
 }
+
+
+def whole_page(name: str) -> pdoc.doc.Module:
+    module = importlib.import_module(name)
+    for public_name in getattr(module, "__all__", ()):
+        # The packages import a name on first use, and pdoc sees only what is there already.
+        setattr(module, public_name, getattr(module, public_name))
+    page = pdoc.doc.Module(module)
+    for member in page.members.values():
+        if isinstance(member, pdoc.doc.Class) and is_pydantic_dataclass(member.obj):
+            member.members.pop("__init__")  # pydantic's takes only *args and **kwargs; the fields are shown
+    return page
 
 
 def excerpt(module: str, names: list[str]) -> pdoc.doc.Module:
@@ -57,7 +74,7 @@ def agents_page() -> ModuleType:
 
 def build(folder: Path) -> None:
     pdoc.render.configure(docformat="google")
-    pages = {name: pdoc.doc.Module.from_name(name) for name in MODULES}
+    pages = {name: whole_page(name) for name in MODULES}
     pages |= {name: excerpt(name, shown) for name, shown in EXCERPTS.items()}
     pages["agents"] = pdoc.doc.Module(agents_page())
     folder.mkdir(parents=True, exist_ok=True)
