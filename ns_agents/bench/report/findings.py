@@ -11,7 +11,7 @@ from ns_envs.rollout import TrueValue
 
 # The headline names this many winners, and counts any more.
 MAX_NAMED = 2
-# Each verdict's title and meaning, in the order of the page.
+# What each headline estimator is, in a sentence. Only the first release's stored runs rest on "wdr".
 BASES = {
     "ltmle": "The value is the targeted estimate, which weights whole stays and needs no model of their course.",
     "wdr": "The value is the weighted doubly robust estimate.",
@@ -19,6 +19,7 @@ BASES = {
     "marginal_history": "The value is from a linear model of the readings and the earlier treatments.",
     "model": "The value is from a table of the states that patients were in.",
 }
+# Each verdict's title and meaning, in the order of the page.
 MEANINGS = {
     "better": ("Better", "Ahead of the clinicians by more than chance explains."),
     "mixed": ("Depends on the seed", "Training the agent again changed the verdict."),

@@ -20,8 +20,16 @@ class Table:
 
 
 def number(value: float, digits: int, sign: str = "") -> str:
-    """A number with so many decimals, or "n/a". With a `sign` of "+", a positive one shows its sign too."""
-    return f"{value:{sign}z,.{digits}f}" if math.isfinite(value) else "n/a"
+    """A number with so many decimals, or "n/a".
+
+    With a `sign` of "+" it always shows its sign, even where it rounds to zero: an interval that starts just below
+    zero must not seem to start above it.
+    """
+    if not math.isfinite(value):
+        return "n/a"
+    if sign and value < 0:
+        return f"{value:,.{digits}f}"
+    return f"{value:{sign}z,.{digits}f}"
 
 
 def interval(low: float, high: float, digits: int, sign: str = "") -> str:

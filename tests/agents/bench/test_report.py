@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from ns_agents.bench import report
 from ns_agents.bench.cli import main
-from ns_agents.bench.report import findings
+from ns_agents.bench.report import findings, tables
 from ns_agents.bench.report.page import figures
 from ns_agents.bench.report.standings import by_data, standings
 from ns_agents.bench.report.treatment_figures import dose_grid
@@ -216,3 +216,9 @@ def test_a_browser_loads_it_with_no_error_and_no_request(page):
             assert tab.evaluate("document.documentElement.scrollWidth") <= width
     assert [url for url in requests if not url.startswith("data:")] == [page.as_uri()]
     assert messages == []
+
+
+def test_a_gains_interval_that_starts_just_below_zero_shows_it():
+    assert tables.interval(-0.0001, 0.159, 3, "+") == "(-0.000 to +0.159)"
+    assert tables.interval(-0.0, 0.0001, 3, "+") == "(+0.000 to +0.000)"
+    assert tables.number(-0.0001, 3) == "0.000"
