@@ -78,6 +78,7 @@ class TrialDesign:
         tailor: The same, for the columns that a treatment may depend on.
         rerandomised: The columns that say who was randomised again, each with the values that say so.
         horizon: The time at which survival times are cut, if the outcome is one.
+        named_values: For each feature column that has rare values, its other values. The rare ones are numbered.
     """
 
     patient: str | None
@@ -88,6 +89,7 @@ class TrialDesign:
     tailor: dict[str, int]
     rerandomised: dict[str, list[str]] = field(default_factory=dict)
     horizon: float | None = None
+    named_values: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def rules(self) -> list[dict[str, list[str]]]:

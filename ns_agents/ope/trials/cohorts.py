@@ -7,11 +7,11 @@ import numpy as np
 
 from ns_agents.ope.trials.trial import NO_TREATMENT, UNKNOWN_STRATUM, Stage, Trial
 from ns_envs.cohort import Cohort
-from ns_envs.encoding.labels import fold, meaning
+from ns_envs.encoding.labels import fold
 from ns_envs.encoding.recipe import MAX_STAGES, TrialDesign
 from ns_envs.errors import InputError, unknown
 from ns_envs.frames import FEATURE
-from ns_envs.privacy import MIN_PATIENTS, two_digits
+from ns_envs.privacy import two_digits
 
 
 def trial_of(cohort: Cohort, tailor: Sequence[str] | str | None) -> Trial:
@@ -45,7 +45,7 @@ def trial_of(cohort: Cohort, tailor: Sequence[str] | str | None) -> Trial:
     return Trial(
         stages=[_stage(cohort, stage, tailoring) for stage in range(cohort.lengths.max())],
         actions=cohort.schema.actions,
-        tailoring_names=_shown_names(cohort, tailoring, counts),
+        tailoring_names=[cohort.schema.features[place] for place in tailoring],
         counts=counts,
         outcomes=outcomes,
         censored=censored,
@@ -110,7 +110,8 @@ def _stage(cohort: Cohort, stage: int, tailoring: list[int]) -> Stage:
     recorded = np.full(len(cohort), True)
     for name in deciding:
         levels = _observed_before(cohort, stage, _features_of(cohort, name))
-        eligible &= (levels != 0).any(axis=1)  # its levels are those of the patients who were randomised again
+        randomised_again = (levels[going] == 1).any(axis=0)
+        eligible &= (levels[:, randomised_again] != 0).any(axis=1)
         recorded &= ~np.isnan(levels).any(axis=1)
     if not deciding:
         recorded = (np.isnan(tailored_on) <= np.isnan(tailored_on[going]).any(axis=0)).all(axis=1)
@@ -126,22 +127,6 @@ def _stage(cohort: Cohort, stage: int, tailoring: list[int]) -> Stage:
         due=eligible if deciding else _dropped_out(cohort),
         propensities=None if cohort.propensity is None else cohort.propensity[steps],
     )
-
-
-def _shown_names(cohort: Cohort, features: list[int], counts: np.ndarray) -> list[str]:
-    """The features' names, with a number in place of a text value that too few real patients share."""
-    names = []
-    n_hidden = 0
-    for place in features:
-        name = cohort.schema.features[place]
-        column, is_level, level = name.partition("=")
-        has_level = (cohort.sum_by_stay(cohort.obs[:, place] == 1) > 0) | (cohort.final_obs[:, place] == 1)
-        is_text = bool(is_level) and isinstance(meaning(level), str)
-        if is_text and not cohort.simulated and counts[has_level].sum() < MIN_PATIENTS:
-            n_hidden += 1
-            name = f"{column}=(rare value {n_hidden})"
-        names.append(name)
-    return names
 
 
 def _bounds(cohort: Cohort, outcomes: np.ndarray, horizon: float | None) -> tuple[float, float] | None:

@@ -13,6 +13,8 @@ from ns_envs.readers.table.sheet import GAP, UNKNOWN, NotNumbers, Sheet
 
 # More labels than this are unusual for treatments, and usual for doses, names or notes.
 MANY_LABELS = 10
+# Among this many patients, a label that only one has is likelier a slip or a note about them than a treatment.
+MANY_PATIENTS = 100
 
 
 def check_action_column(sheet: Sheet, layout: Layout) -> None:
@@ -33,7 +35,7 @@ def fit_actions(sheet: Sheet, layout: Layout) -> ActionCoding:
     """The actions are those that `actions` or `n_actions` declare, and otherwise exactly those that were logged."""
     column = layout.action[0]
     if column in sheet.value_labels:
-        return ActionCoding(layout.actions or _logged_labels(sheet, column, layout.n_actions), "label")
+        return ActionCoding(layout.actions or _logged_labels(sheet, column, layout), "label")
     try:
         numbers = sheet.numbers(column)
     except NotNumbers as error:
@@ -42,7 +44,7 @@ def fit_actions(sheet: Sheet, layout: Layout) -> ActionCoding:
         mostly_numbers = error.share > (0.5 if layout.n_actions else 0.9)
         if mostly_numbers:
             raise InputError(f"{error} If it is an action, list all of them in actions.") from None
-        return ActionCoding(_logged_labels(sheet, column, layout.n_actions), "label")
+        return ActionCoding(_logged_labels(sheet, column, layout), "label")
     if layout.actions:
         return ActionCoding(layout.actions, "label" if _are_numbers(layout.actions) else "index")
     logged = np.unique(numbers[np.isfinite(numbers)])
@@ -68,22 +70,35 @@ def _stored_names(sheet: Sheet) -> list[str]:
     return [] if _are_numbers(masked) else masked
 
 
-def _logged_labels(sheet: Sheet, column: str, n_actions: int | None) -> list[str]:
+def _logged_labels(sheet: Sheet, column: str, layout: Layout) -> list[str]:
+    n_actions = layout.n_actions
     codes, labels = sheet.labels(column)
     if n_actions and len(labels) > n_actions:
         raise InputError(f"{sheet.source}: column {column!r} has {len(labels)} actions, not {n_actions}.")
-    if sheet.patients is not None:
-        logged_for = np.unique(sheet.patients[codes != GAP] * len(labels) + codes[codes != GAP]) % len(labels)
-        if np.count_nonzero(np.bincount(logged_for) == 1) > MANY_LABELS:
-            raise InputError(
-                f"{sheet.source}: the action column {column!r} has many labels that only one patient has, as names "
-                "or notes would. If they are treatments, list them in actions."
-            )
     keys = list(map(fold, labels))
     slips = [key.rstrip(".,;\0") in set(keys) - {key} for key in keys]
     problem = "{} is another action but for its last character. Correct it, or list both in actions."
     sheet.refuse(np.array([*slips, False])[codes], column, problem, public=True)
+    _refuse_lone_labels(sheet, column, layout, codes)
     return labels + [f"unlogged {index}" for index in range(len(labels), n_actions or 0)]
+
+
+def _refuse_lone_labels(sheet: Sheet, column: str, layout: Layout, codes: np.ndarray) -> None:
+    """Every output names the actions, so they must not be names or notes."""
+    if sheet.patients is None:
+        return
+    n_labels = codes.max() + 1
+    logged = codes != GAP
+    pairs = np.unique(sheet.patients[logged] * n_labels + codes[logged])
+    lone = np.flatnonzero(np.bincount(pairs % n_labels) == 1)
+    if len(lone) > MANY_LABELS:
+        raise InputError(
+            f"{sheet.source}: the action column {column!r} has many labels that only one patient has, as names "
+            "or notes would. If they are treatments, list them in actions."
+        )
+    if sheet.patients.max() + 1 >= MANY_PATIENTS and not layout.simulated:
+        problem = "only one patient has {}. Correct it or, if it is a treatment, list all of them in actions."
+        sheet.refuse(np.isin(codes, lone), column, problem)
 
 
 def encode_actions(sheet: Sheet, columns: list[str], coding: ActionCoding, needed: np.ndarray) -> np.ndarray:

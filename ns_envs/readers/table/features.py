@@ -1,6 +1,6 @@
 """Columns to features: one for a column of numbers, and one for each common level of a column of categories."""
 
-from collections.abc import Container
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,12 +39,12 @@ class _Column:
 
 
 def fit_features(
-    sheet: Sheet, layout: Layout, training: StayRows, outcome: OutcomeCopies, public: Container[str] = ()
+    sheet: Sheet, layout: Layout, training: StayRows, outcome: OutcomeCopies, fewest: Mapping[str, int]
 ) -> Coding:
     """Choose the feature columns and their levels from the training stays.
 
     Unless `layout.features` names them, the columns that cannot be features or that hold the outcome are left out.
-    A level must be shared by enough patients, unless the table is simulated or the column is `public`.
+    A level must be shared by enough real patients. `fewest` has the columns in which fewer will do.
     """
     named = layout.features is not None
     columns = _named_columns(sheet, layout) if named else _other_columns(sheet, layout)
@@ -54,7 +54,7 @@ def fit_features(
     stored = {feature_column(name).strip() for name in sheet.header.schema.features} if sheet.header else set()
     coding: Coding = {}
     for name in columns:
-        min_patients = 1 if layout.simulated or name in public else MIN_PATIENTS
+        min_patients = 1 if layout.simulated else fewest.get(name, MIN_PATIENTS)
         try:
             column = None if name in categorical else _numbers(sheet, name)
             column = column or _categories(sheet, name, training, min_patients)
@@ -111,7 +111,7 @@ def _numbers(sheet: Sheet, name: str) -> _Column | None:
     except NotNumbers as error:
         if sheet.holds_dates(name):
             raise _Unusable("it holds dates") from None
-        if error.share < 0.5:
+        if error.is_text:
             return None
         hint = "Correct or empty the cell, or list the column under categorical or ignore."
         if error.form.startswith(("<", ">", "≤", "≥")):

@@ -30,6 +30,11 @@ class NotNumbers(InputError):
     share = 0.0
     form = ""
 
+    @property
+    def is_text(self) -> bool:
+        """Whether the column holds text, rather than numbers of which some are faulty."""
+        return self.share < 0.5
+
 
 @dataclass
 class Sheet:

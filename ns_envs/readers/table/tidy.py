@@ -11,7 +11,7 @@ from ns_envs.declared import Declared
 from ns_envs.encoding.labels import fold
 from ns_envs.encoding.recipe import Recipe, TrialDesign
 from ns_envs.errors import InputError
-from ns_envs.frames import FEATURE, FINAL, feature_column
+from ns_envs.frames import FEATURE, FINAL
 from ns_envs.readers.table.actions import check_action_column, encode_actions, fit_actions
 from ns_envs.readers.table.admissions import refuse_merged_admissions
 from ns_envs.readers.table.doses import fit_doses
@@ -22,6 +22,7 @@ from ns_envs.readers.table.layout import FILE_SETTINGS, SPLIT_SETTINGS, TRIAL_ON
 from ns_envs.readers.table.leaks import OutcomeCopies
 from ns_envs.readers.table.masks import masks_by_action, read_allowed
 from ns_envs.readers.table.outcomes import read_outcomes, read_rewards
+from ns_envs.readers.table.rare_values import fewest_patients
 from ns_envs.readers.table.roles import resolve
 from ns_envs.readers.table.scales import fit_scales
 from ns_envs.readers.table.sheet import NotNumbers, Sheet
@@ -95,10 +96,10 @@ class TidyTable:
         stays = self.stays if training is None else self.stays.select(training)
         acted = self.acted if training is None else self.acted.select(training)
         actions = fit_actions(sheet, layout) if layout.dose_bins is None else fit_doses(sheet, layout, acted.order)
-        # A trial's regimes are written in its treatments and tailoring variables, however few patients had each.
-        public = [*self.design.stages, *self.design.tailor, *self.design.rerandomised] if self.design else []
+        n_patients = len(stays) if sheet.counts is None else sheet.counts[stays.first].sum()
+        fewest = fewest_patients(self.design, n_patients) if self.design else {}
         copies = OutcomeCopies(stays, self.rewards, self.outcomes)
-        features = fit_features(sheet, layout, stays, copies, set(map(feature_column, public)))
+        features = fit_features(sheet, layout, stays, copies, fewest)
         numeric = [column for column, levels in features.items() if levels is None]
         scales = fit_scales(sheet, [*numeric, *actions.edges], stays)
         own_to_this_file = (*FILE_SETTINGS, *SPLIT_SETTINGS)

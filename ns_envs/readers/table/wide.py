@@ -15,6 +15,7 @@ from ns_envs.readers.table.actions import check_action_column, encode_actions, f
 from ns_envs.readers.table.follow_up import FollowUp, eligible, read_follow_up, without_fillers
 from ns_envs.readers.table.layout import DEFAULT_COLUMNS, DIRECTIONS, FILE_SETTINGS, SPLIT_SETTINGS, TRIAL_ONLY, Layout
 from ns_envs.readers.table.outcomes import read_outcome
+from ns_envs.readers.table.rare_values import named_values, with_rare_values_numbered
 from ns_envs.readers.table.sheet import GAP, Sheet
 
 MIN_ROWS_TO_ADD_UP = 5  # among fewer, one outcome may be the sum of the others by chance
@@ -58,7 +59,7 @@ def fit_design(sheet: Sheet, layout: Layout) -> TrialDesign:
     sheet = without_fillers(sheet, stages, outline.rules, finished=True)
     codings = []
     for stage in stages:
-        as_action = Layout(action=[stage], actions=layout.actions)
+        as_action = Layout(action=[stage], actions=layout.actions, simulated=layout.simulated)
         check_action_column(sheet, as_action)
         codings.append(fit_actions(sheet, as_action))
     options = []
@@ -69,7 +70,8 @@ def fit_design(sheet: Sheet, layout: Layout) -> TrialDesign:
         patient: str | None = sheet.find(layout.patient, "patient column")
     else:
         patient = sheet.first_of(DEFAULT_COLUMNS["patient"])
-    return replace(outline, patient=patient, codings=codings, options=options)
+    named = named_values(sheet, layout, outline)
+    return replace(outline, patient=patient, codings=codings, options=options, named_values=named)
 
 
 def _check_settings(sheet: Sheet, layout: Layout) -> None:
@@ -213,14 +215,17 @@ def melt(sheet: Sheet, design: TrialDesign, layout: Layout) -> Melted:
     value_labels = {}
     for name, stage in design.columns.items():
         column = sheet.find(name, "feature")
-        features[name] = sheet.columns[column].take(pa.array(patient_of, mask=stage_of < stage))
-        seen = pa.array(np.arange(len(sheet)), mask=reached.sum(axis=0) < stage)
-        last_known[feature_column(name)] = sheet.columns[column].take(seen)
-        if column in sheet.value_labels:
+        cells = sheet.columns[column]
+        if finished and name in design.named_values:
+            cells = with_rare_values_numbered(sheet, column, design.named_values[name])
+        elif column in sheet.value_labels:
             value_labels[feature_column(name)] = sheet.value_labels[column]
+        features[name] = cells.take(pa.array(patient_of, mask=stage_of < stage))
+        seen = pa.array(np.arange(len(sheet)), mask=reached.sum(axis=0) < stage)
+        last_known[feature_column(name)] = cells.take(seen)
     columns |= {feature_column(name): column for name, column in features.items()}
 
-    categorical = [*design.stages[:-1], *design.tailor, *design.rerandomised, *layout.categorical]
+    categorical = [*design.stages[:-1], *design.tailor, *design.rerandomised, *design.named_values, *layout.categorical]
     tidy_layout = Layout(
         features=list(features),
         categorical=list(map(feature_column, categorical)),

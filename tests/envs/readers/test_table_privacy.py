@@ -86,3 +86,23 @@ def test_an_error_quotes_no_rare_cell(tmp_path, capfd, fault):
 def test_an_error_quotes_a_cell_that_many_share():
     with pytest.raises(InputError, match="no reward for this outcome: 'south'"):
         read_table(ward(), dose_bins=1, outcome="unit", payoff={"north": 1})
+
+
+def test_a_note_in_the_action_column_is_refused_unless_it_is_listed():
+    table = ward(100).assign(action=["none", "drug"] * 100)
+    table.loc[7, "action"] = f"ask {SECRET}"
+    with pytest.raises(InputError, match="row 7, column 'action': only one patient") as raised:
+        read_table(table)
+    assert SECRET not in str(raised.value)
+    assert read_table(table, actions=["none", "drug", f"ask {SECRET}"]).n_actions == 3
+
+
+@pytest.mark.parametrize("role", ["tailor", "features", "interim"])
+@pytest.mark.parametrize("rare", [[SECRET, f"{SECRET} fell"], [8765.4, 98765]])
+def test_a_trials_rare_values_are_told_apart_and_never_named(role, rare):
+    trial = pd.DataFrame({"a1": [0, 1] * 15, "a2": [0, 0, 1] * 10, "y": 1, "state": [*rare * 6, *[3] * 18]})
+    cohort = read_table(trial, stages=["a1", "a2"], outcome="y", categorical=["state"], **{role: ["state"]})
+    assert not re.search(f"{SECRET}|8765", json.dumps(header_of(cohort)))
+    levels = [place for place, name in enumerate(cohort.schema.features) if name.startswith("state=")]
+    assert cohort.obs[cohort.last_rows][:, levels].sum(axis=0).tolist() == [6, 6, 18]
+    assert read_table(trial, like=cohort.schema).fingerprint == cohort.fingerprint

@@ -204,3 +204,18 @@ def test_a_stored_trial_gives_the_same_analysis(tmp_path):
     cohort = read_table(responders_stay("C"), **design)
     cohort.to_parquet(tmp_path / "trial.parquet")
     pd.testing.assert_frame_equal(regimes_of(tmp_path / "trial.parquet"), analyse_trial(cohort).regimes)
+
+
+def test_a_small_trial_is_adjusted_for_categories_too_rare_to_name():
+    table = pd.DataFrame({"stage": ["late"] * 8 + ["early"] * 8, "drug": [1] * 6 + [0] * 8 + [1] * 2})
+    table["y"] = [0, 2] * 4 + [4, 6] * 4
+    trial = read_table(table, stages=["drug"], outcome="y", features=["stage"])
+    assert analyse_trial(trial).regimes["value"].tolist() == pytest.approx([3, 3], abs=0.01)
+
+
+def test_a_baseline_feature_may_say_who_is_randomised_again():
+    table = pd.DataFrame({"risk": [0, 1] * 24, "a1": [0, 0, 1, 1] * 12, "a2": [0] * 24 + [1] * 24, "y": range(48)})
+    trial = read_table(table, stages=["a1", "a2"], outcome="y", features=["risk"], rerandomised={"risk": 1})
+    analysis = analyse_trial(trial)
+    assert len(analysis.regimes) == 4
+    assert "did not rule one out" not in " ".join(analysis.assumptions)
