@@ -16,6 +16,7 @@ from ns_agents.bench.report.training_figures import plot_learning_curves
 from ns_agents.bench.report.treatment_figures import plot_switches, plot_treatments
 from ns_agents.bench.report.value_figures import plot_estimators, plot_intervals
 from ns_agents.bench.runs.records import Run
+from ns_agents.bench.text import printable
 from ns_envs.errors import InputError
 from ns_envs.files import PathLike, atomic_write, write_text
 
@@ -69,6 +70,7 @@ def write_report(runs: Sequence[Run], path: PathLike, names: Sequence[str] = ())
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "templates"),
         autoescape=True,
+        finalize=_without_escapes,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -84,6 +86,13 @@ def write_report(runs: Sequence[Run], path: PathLike, names: Sequence[str] = ())
         timeline_names=_timeline_names,
     )
     write_text(path, page)
+
+
+def _without_escapes(value: object) -> object:
+    """Text with its control characters spelled out. What a macro returns is HTML, and has been through here."""
+    if not isinstance(value, str) or hasattr(value, "__html__"):
+        return value
+    return "\n".join(map(printable, value.split("\n")))
 
 
 def _timeline_names(run: Run) -> list[str]:

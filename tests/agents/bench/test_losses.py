@@ -163,7 +163,9 @@ def test_terminal_escapes_are_plain_text(here, capsys):
     assert run(*data, "--algos", f"random,mine{ESCAPE}.py:Raises") == 1
     assert run(*data, "--features", "absent") == 2
     assert main(["inspect", f"ward{ESCAPE}.csv"]) == 0
-    written = [here / f"out{ESCAPE}/results.csv", *here.glob("out*/errors/*")]
+    [policy] = here.glob("out*/policies/*")
+    assert main(["recommend", str(policy), f"ward{ESCAPE}.csv"]) == 0
+    written = [here / f"out{ESCAPE}/results.csv", here / f"out{ESCAPE}/report.html", *here.glob("out*/errors/*")]
     for text in (*capsys.readouterr(), *(file.read_text() for file in written)):
         assert "\\x1b[2J" in text
         assert "\x1b" not in text

@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     from ns_agents.bench.cli import terminal
     from ns_agents.bench.spreadsheet import to_csv, write_csv
+    from ns_agents.bench.text import printable
     from ns_agents.fitted import load
     from ns_envs.readers.table.new_rows import read_new_rows
 
@@ -40,7 +41,7 @@ def main(args: argparse.Namespace) -> int:
     if out:
         write_csv(table, out)
     else:
-        sys.stdout.write(to_csv(table))
+        sys.stdout.write("\n".join(map(printable, to_csv(table).split("\n"))))
     return 0
 
 
