@@ -13,12 +13,16 @@ import numpy as np
 
 from ns_agents.record_digests import hard_to_guess, stay_digests
 from ns_envs.cohort import Cohort
+from ns_envs.splits import held_out_stays
 
 # Each bit of the filter is flipped with this chance, so one stay's bit shifts the odds that it was trained on by a
 # factor of at most 4. Many stays' bits together leave no doubt.
 FLIP_CHANCE = 0.2
 BITS_PER_STAY = 16  # few stays then share a bit
 FALSE_REFUSAL_CHANCE = 1e-6
+# The filter may miss a table of fewer patients than this, so its splits by the first seeds are tried too.
+FEW_PATIENTS = 100
+SEEDS_TRIED = 128
 IDS_SHOWN = 3
 MANY = "many of these patients"
 # Format 1 knew the patients of a trial without ids as "row 1" and so on. The reader now puts a digest in front.
@@ -85,7 +89,18 @@ class TrainingStays:
             return simulated
         if recognised := _counted(cohort, np.isin(records, self.records)):
             return f"at least {recognised}"
-        return MANY if self._holds_many_of(keys) else None
+        return MANY if self._holds_many_of(keys) or self._was_split_from(cohort, keys) else None
+
+    def _was_split_from(self, cohort: Cohort, keys: np.ndarray) -> bool:
+        """Whether the training stays are what a random split of this small cohort leaves."""
+        if not self.n_patients < cohort.n_patients < FEW_PATIENTS:
+            return False
+        share = 1 - self.n_patients / cohort.n_patients
+        for seed in range(SEEDS_TRIED):
+            held_out = held_out_stays(cohort.patient_codes, share, seed=seed, strata=None, source=cohort.source)
+            if _digest_of_all(np.unique(keys[~held_out]), b"everyone") == self.everyone:
+                return True
+        return False
 
     def _overlap_in_format_1(self, cohort: Cohort, salt: str) -> str | None:
         as_read = cohort.patients.tolist()

@@ -9,7 +9,7 @@ import pytest
 
 import ns_agents
 from ns_agents.record_digests import hard_to_guess, stay_digests
-from ns_envs import InputError, load_task, read_table
+from ns_envs import InputError, load_task, read_table, read_task
 
 
 def ward(n=300, *, rich, seed=0):
@@ -109,3 +109,14 @@ def test_unrelated_trials_without_ids_and_other_smart_profiles_are_evaluated(tmp
         for policy in (fresh, stored(fresh, tmp_path)):
             assert is_refused(policy, first)
             assert np.isfinite(ns_agents.evaluate(policy, second).value)
+
+
+@pytest.mark.parametrize(("n", "seed"), [(5, 0), (13, 0), (20, 42), (30, 1)])
+def test_a_stored_policy_refuses_the_small_table_that_it_was_split_from(tmp_path, n, seed):
+    table = ward(n, rich=False)
+    task = read_task(table, seed=seed)
+    policy = stored(ns_agents.make("random").fit(task.train), tmp_path)
+    table[::-1].to_csv(tmp_path / "again.csv", index=False)
+    assert is_refused(policy, read_table(tmp_path / "again.csv", like=policy.schema))
+    assert not is_refused(policy, task.test)
+    assert not is_refused(policy, read_table(ward(n, rich=False, seed=1)))
