@@ -1,5 +1,6 @@
 """The `allowed:ACTION` columns. A mask that is not understood is refused, since ignoring it would allow harm."""
 
+import difflib
 import re
 from collections.abc import Iterable
 
@@ -13,8 +14,8 @@ from ns_envs.readers.table.layout import Layout
 from ns_envs.readers.table.sheet import UNKNOWN, Sheet
 
 MASK = re.compile(r"allowed\s*[:\N{FULLWIDTH COLON}]\s*(.*)", re.IGNORECASE | re.DOTALL)
-# R, SQL and Stata turn the colon into one of these.
-MANGLED_MASK = re.compile(r"allowed[ _.-]+(.*)", re.IGNORECASE)
+# How like "allowed" the rest of a name must be to pass for a mask: "allow" and "alowed" are, "followed" is not.
+MIN_LIKENESS = 0.82
 
 
 def mask_columns(sheet: Sheet) -> dict[str, str]:
@@ -48,14 +49,25 @@ def masks_by_action(sheet: Sheet, layout: Layout, actions: list[str]) -> dict[st
 
 
 def _refuse_mangled(sheet: Sheet, layout: Layout, actions: list[str]) -> None:
-    accounted_for = set(map(fold, [*layout.ignore, *(layout.features or [])]))
+    """R, SQL and Stata turn the colon into another mark, and people misspell the word or put it last."""
+    accounted_for = set(map(fold, [*layout.ignore, *(layout.features or []), *layout.header_names()]))
+    by_letters = {_letters(action): action for action in actions if _letters(action)}
     for column in sheet.columns:
-        found = MANGLED_MASK.fullmatch(column)
-        if found and fold(column) not in accounted_for and positions([found[1]], actions, UNKNOWN) != [UNKNOWN]:
-            raise InputError(
-                f"{sheet.source}: if column {column!r} is a mask, name it {ALLOWED + found[1]!r}. "
-                "If not, list it in features or ignore."
-            )
+        if fold(column) in accounted_for or MASK.fullmatch(column):
+            continue
+        name = _letters(column)
+        for letters, action in by_letters.items():
+            rests = {name.removeprefix(letters), name.removesuffix(letters)} - {name}
+            if rests and difflib.get_close_matches("allowed", rests, cutoff=MIN_LIKENESS):
+                raise InputError(
+                    f"{sheet.source}: if column {column!r} is a mask, name it {ALLOWED + action!r}. "
+                    "If not, list it in features or ignore."
+                )
+
+
+def _letters(name: str) -> str:
+    """A name's letters and digits."""
+    return re.sub(r"[\W_]", "", fold(name))
 
 
 def read_allowed(

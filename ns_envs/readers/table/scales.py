@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from ns_envs.encoding.labels import fold
-from ns_envs.encoding.units import MIN_PATIENTS_TO_STORE, SMALLEST_FACTOR, Scale, Sizes, other_units
+from ns_envs.encoding.units import MIN_PATIENTS_TO_STORE, Scale, Sizes, other_units
 from ns_envs.errors import InputError
 from ns_envs.frames import FEATURE
 from ns_envs.privacy import MIN_PATIENTS
@@ -36,4 +36,4 @@ def refuse_other_units(sheet: Sheet, scales: dict[str, Scale], stays: StayRows, 
             raise InputError(other_units(sheet.source, column))
         if len(sizes) < MIN_PATIENTS:  # too few to tell other units from extreme patients
             reason = f"patients whose {column!r} is far outside the training range (in other units?)"
-            sheet.note(reason, (sizes.smallest > SMALLEST_FACTOR * scale.high).sum())
+            sheet.note(reason, (sizes.smallest > scale.high).sum())

@@ -13,6 +13,7 @@ from ns_envs.readers.table.times import AMBIGUOUS, HOURS_A_DAY, Times, read_time
 SET_STAY = " If a patient can have several stays, set stay to their column."
 # A day, in hours and in times written as 2300.
 DAY_LENGTHS = (HOURS_A_DAY, 100 * HOURS_A_DAY)
+HALF_A_YEAR = 183 * HOURS_A_DAY * 3600 * 10**6  # in microseconds
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,10 @@ def find_stays(sheet: Sheet, layout: Layout) -> StayRows:
     _refuse_duplicate_steps(sheet, layout, stays)
     if times.kind != "date" and not sheet.header:
         _refuse_passing_midnight(sheet, layout.step, stays, times)
+    if not times.has_years:
+        doubtful = stays.times[stays.last] - stays.times[stays.first] > HALF_A_YEAR
+        problem = "this stay may pass New Year, so its order is unknown. Give each date its year, or number the steps."
+        sheet.refuse_rows(stays.first[doubtful], layout.step, problem)
     return stays
 
 

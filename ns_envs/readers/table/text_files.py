@@ -13,13 +13,13 @@ import pyarrow as pa
 import pyarrow.csv
 
 from ns_envs.errors import InputError
-from ns_envs.readers.table.grid import MAX_TITLE_ROWS, check_size, header_row, make_sheet
+from ns_envs.readers.table.grid import MAX_TITLE_ROWS, check_size, header_row, header_score, make_sheet
 from ns_envs.readers.table.layout import Layout
 from ns_envs.readers.table.sheet import Sheet
 
 MAX_TEXT_BYTES = 16 << 30
 START_BYTES = 1 << 20
-SEPARATORS = "\t;,|"  # where a header holds two, the earlier one separates
+SEPARATORS = "\t;,|"  # of two that fit a file equally well, the earlier one separates
 
 
 def read_text_file(path: Path, layout: Layout, wanted: set[str]) -> Sheet:
@@ -34,7 +34,7 @@ def read_text_file(path: Path, layout: Layout, wanted: set[str]) -> Sheet:
         raise InputError(f"{path} is empty.")
     lines = io.StringIO(text, newline=None).readlines(1 << 16)
     top = header_row((re.split(f"[{SEPARATORS}]", line.strip()) for line in lines[:MAX_TITLE_ROWS]), wanted)
-    separator = _separator(lines[top:])
+    separator = _separator(lines[top:], wanted)
     n_columns = len(next(csv.reader(lines[top:], delimiter=separator)))
     check_size(path, 1, n_columns)
     table, blank_rows = _read_cells(path, encoding, separator, top, n_columns)
@@ -48,11 +48,15 @@ def read_text_file(path: Path, layout: Layout, wanted: set[str]) -> Sheet:
     return make_sheet(str(path), names, table.slice(1).columns, rows[1:], n_empty=len(blank_rows))
 
 
-def _separator(lines: list[str]) -> str:
-    """`lines` begin with the header."""
-    unquoted = re.sub(r'"[^"]*"|\'', "", "".join(lines))  # quoted text may hold any separator
-    header = unquoted.partition("\n")[0]
-    return next((separator for separator in SEPARATORS if separator in header), ",")
+def _separator(lines: list[str], wanted: set[str]) -> str:
+    """The one that gives the header, `lines[0]`, most of the `wanted` names, and then most rows its length."""
+    header, *rows = re.sub(r'"[^"]*"', "", "".join(lines)).split("\n")  # quoted text may hold any separator
+
+    def fit(separator: str) -> tuple[int, int]:
+        n_names, _ = header_score(lines[0].strip().split(separator), wanted)
+        return n_names, sum(row.count(separator) == header.count(separator) for row in rows)
+
+    return max((separator for separator in SEPARATORS if separator in header), key=fit, default=",")
 
 
 def _read_cells(path: Path, encoding: str, separator: str, top: int, n_columns: int) -> tuple[pa.Table, list[int]]:

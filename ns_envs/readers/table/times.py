@@ -16,7 +16,10 @@ from ns_envs.readers.table.cells import plain
 from ns_envs.readers.table.sheet import NotNumbers, Sheet
 
 HOURS_A_DAY = 24
-CLOCK = r"(\d{1,4})(?::(\d\d))?(?::(\d\d(?:\.\d+)?))? ?([ap]m)?"
+CLOCK = r"(\d{1,4})(?:[:h](\d\d))?(?::(\d\d(?:\.\d+)?))? ?([ap]m)?"
+# Such as 'visit 9' or '1.5 h'. Each has the same word in every cell.
+NUMBERED = (r"(?P<word>\D*[^\d-])(?P<number>\d+)", r"(?P<number>-?\d+(?:\.\d+)?) ?(?P<word>[^\W\d]+)")
+NO_YEAR = 1900  # pandas gives a date without a year this one, or an earlier one
 EMPTY = "the cell is missing."
 AMBIGUOUS = "{} may be day first or month first. Set date_format, such as '%d/%m/%Y'."
 
@@ -30,6 +33,7 @@ class Times:
 
     readings: list[np.ndarray]
     kind: Literal["number", "date", "time of day"]
+    has_years: bool = True
 
 
 def read_times(sheet: Sheet, name: str, date_format: str | None) -> Times:
@@ -60,16 +64,18 @@ def _from_text(sheet: Sheet, name: str, date_format: str | None) -> Times:
         hours = _hours(cells)
         elapsed = hours.max() > HOURS_A_DAY  # such as 47:30 since admission
         return Times([hours[codes]], "number" if elapsed else "time of day")
-    if date_format is None and cells.str.fullmatch(r"\D+\d+").all():
-        parts = cells.str.extract(r"(\D+)(\d+)")  # such as 'visit 9' and 'visit 10'
-        if parts[0].map(fold).nunique() == 1 and not parts[0].str.endswith("-").any():
-            return Times([parts[1].astype(float).to_numpy()[codes]], "number")
+    for pattern in NUMBERED:
+        if date_format is None and cells.str.fullmatch(pattern).all():
+            parts = cells.str.extract(pattern)
+            if parts["word"].map(fold).str.removesuffix("s").nunique() == 1:
+                return Times([parts["number"].astype(float).to_numpy()[codes]], "number")
     readings = _dates(cells, date_format)
     best = max(readings, key=pd.Series.count)
     problem = "{} is not a number or a date like the others. Correct it, or set date_format."
     sheet.refuse(best.isna().to_numpy()[codes], name, problem)
     complete = [dates for dates in readings if dates.notna().all()]
-    return Times([dates.dt.as_unit("us").astype("int64").to_numpy()[codes] for dates in complete], "date")
+    microseconds = [dates.dt.as_unit("us").astype("int64").to_numpy()[codes] for dates in complete]
+    return Times(microseconds, "date", has_years=best.dt.year.max() > NO_YEAR)
 
 
 def _hours(cells: pd.Series) -> np.ndarray:

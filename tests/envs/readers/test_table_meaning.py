@@ -65,6 +65,8 @@ def night(steps):
         ["9 PM", "11 PM", "1 AM"],
         ["22:00", "06:00", "14:00"],
         [datetime.time(23), datetime.time(0, 30)],
+        ["22h", "23h", "0h"],
+        ["22h30", "23h30", "0h30"],
         [21, 23, 1],
         [2130, 2300, 100],
     ],
@@ -81,10 +83,27 @@ def test_times_that_may_pass_midnight_are_refused(steps):
         (["06:00", "14:00", "22:00"], [0, 1, 2]),
         (["47:00", "00:07", "23:00"], [1, 2, 0]),
         ([20, 16, 0], [2, 1, 0]),
+        (["12 weeks", "1 week", "4 weeks"], [1, 2, 0]),
     ],
 )
 def test_other_times_are_put_in_order(steps, order):
     assert read_table(night(steps)).rewards.tolist() == order
+
+
+def test_dates_without_a_year_may_pass_new_year():
+    with pytest.raises(InputError, match="may pass New Year"):
+        read_table(night(["30 Dec", "31 Dec", "01 Jan"]), date_format="%d %b")
+    with pytest.raises(InputError, match=r"may pass New Year|not a number or a date"):
+        read_table(night(["Nov", "Dec", "Jan"]))
+    assert read_table(night(["02 Feb", "31 Jan", "01 Feb"]), date_format="%d %b").rewards.tolist() == [1, 2, 0]
+
+
+@pytest.mark.parametrize("header", ["allow:Statin", "alowed:statin", "statin_allowed", "Allowed (statin)"])
+def test_a_misspelt_mask_is_refused_in_training_too(header):
+    table = night([0, 1, 2]).assign(action=["none", "statin", "none"], followed_statin=1)
+    assert not read_table(table, features=[]).schema.masked
+    with pytest.raises(InputError, match="name it 'allowed:statin'"):
+        read_table(table.assign(**{header: [0, 1, 0]}), features=[])
 
 
 def test_vital_signs_are_not_taken_for_the_step_or_the_reward():

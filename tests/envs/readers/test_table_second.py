@@ -165,3 +165,10 @@ def test_a_test_file_has_the_training_encoding():
     task = read_task(hospital(0), test_data=hospital(1, ("cardiac",)), **SETTINGS)
     assert task.train.fingerprint == read_table(hospital(0), **SETTINGS).fingerprint
     assert task.test.schema is task.train.schema and len(task.test) == 90
+
+
+def test_one_patient_in_fahrenheit_is_noted_and_one_with_a_fever_is_not():
+    table = pd.DataFrame({"id": range(40), "step": 0, "action": 0, "reward": 0, "temp": np.linspace(36, 38, 40)})
+    schema = read_table(table).schema
+    assert not read_table(table[:1].assign(temp=41.5), like=schema).notes
+    assert "other units" in "".join(read_table(table[:1].assign(temp=98.6), like=schema).notes)

@@ -74,6 +74,15 @@ def test_every_spelling_gives_the_clean_result(tmp_path, spelling):
     assert_is_the_clean_table(read_made_up(saved(tmp_path, SPELLINGS[spelling])))
 
 
+@pytest.mark.parametrize(("separator", "other"), [",;", ";,", ",\t", "|,", "|;"])
+@pytest.mark.parametrize("cells", ["a{}b", "a{}b{}c"])
+def test_another_separator_in_the_header_and_the_cells_is_text(tmp_path, separator, other, cells):
+    name = f"seen{other} by"
+    lines = [HEADER.replace(",", separator) + separator + name]
+    lines += [row.replace(",", separator) + separator + cells.replace("{}", other) for row in ROWS]
+    assert_is_the_clean_table(read_made_up(saved(tmp_path, "\n".join(lines)), ignore=[name]))
+
+
 def test_every_format_gives_the_clean_result(tmp_path):
     frame = pd.read_csv(saved(tmp_path, CLEAN), dtype={"patient": str})
     frame.to_parquet(tmp_path / "t.parquet")
