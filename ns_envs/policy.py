@@ -45,6 +45,8 @@ def take(state: Any, which: np.ndarray | slice) -> Any:
     """A policy's state for some of the patients in its batch."""
     if isinstance(state, tuple):
         return tuple(take(part, which) for part in state)
+    if state is not None and not getattr(state, "shape", ()):
+        raise InputError(f"A policy's state is None, an array or a tuple of arrays, not a {type(state).__name__}.")
     return None if state is None else state[which]
 
 

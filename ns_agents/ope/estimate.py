@@ -21,7 +21,7 @@ class Estimate:
         gain: The value less the clinicians'.
         gain_low: The lower end of the gain's interval, which is paired by patient.
         gain_high: The upper end.
-        note: Why a number is missing.
+        note: Why a number is missing, or cannot be relied on.
     """
 
     value: float = math.nan
@@ -34,7 +34,7 @@ class Estimate:
     note: str = ""
 
     def __repr__(self) -> str:
-        if math.isnan(self.value):
+        if self.note or math.isnan(self.value):
             return f"<Estimate: {self.note or 'undefined'}>"
         return f"<Estimate {self.value:.4g} ({self.low:.4g} to {self.high:.4g}), gain {self.describe_gain()}>"
 

@@ -9,7 +9,8 @@ from ns_agents.ope.estimate import Z_95, Estimate
 VERDICTS = ("better", "inconclusive", "worse", "unsupported")
 NO_BASIS = "none"
 MODEL_BASES = ("model", "marginal", "marginal_history")
-ROUNDING = 1e-6  # of the value: a smaller gain is the arithmetic's, not the policy's
+# A gain below these shares of the clinicians' interval, and of the value, is the arithmetic's and not the policy's.
+FLOAT32_ROUNDING, FLOAT64_ROUNDING = 1e-5, 1e-12
 
 
 @dataclass(frozen=True, repr=False)
@@ -148,7 +149,8 @@ class Evaluation:
     def direction(self, estimate: Estimate) -> int:
         """1 or -1 if the paired interval, widened for the comparisons, lies above or below 0. Otherwise 0."""
         widening = NormalDist().inv_cdf(1 - 0.025 / self.comparisons) / Z_95
-        rounding = ROUNDING * abs(estimate.value)
+        rounding = FLOAT32_ROUNDING * (self.clinicians.high - self.clinicians.low)
+        rounding += FLOAT64_ROUNDING * abs(estimate.value)
         above = estimate.gain + widening * (estimate.gain_low - estimate.gain) > rounding
         below = estimate.gain + widening * (estimate.gain_high - estimate.gain) < -rounding
         return int(above) - int(below)

@@ -33,7 +33,7 @@ def choose_headline(evidence: Evidence) -> Headline:
     made: list[Check] = []
     supported: list[str] = []
     passing: list[str] = []
-    unshown = {name: unshown_share(evidence, fit) for name, fit in evidence.linearised.items()}
+    unshown = {name: unshown_share(name, evidence) for name in evidence.linearised}
     for name in evidence.linearised:
         support = checks.support_checks(name, evidence, unshown[name])
         references = _references(name, supported)
@@ -78,4 +78,4 @@ def _whole_range(evidence: Evidence) -> Estimate:
     worst, best = evidence.stays.possible
     guess = float(np.clip(evidence.model.linearised.value, worst, best))
     anything = Estimate.around(guess, np.inf, evidence.log.usual_care.value, np.inf, evidence.stays.ess)
-    return anything.within(worst, best)
+    return replace(anything.within(worst, best), note="Unsupported: the value is only a guess.")

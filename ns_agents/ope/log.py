@@ -1,5 +1,6 @@
 """An evaluation cohort, with all that is fitted to it before any policy is looked at."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +17,7 @@ from ns_envs.cohort import Cohort
 from ns_envs.errors import InputError
 from ns_envs.models.log_models import LogModels
 from ns_envs.models.markov import MarkovTests
+from ns_envs.models.positivity import positivity_bound
 
 
 class Log:
@@ -40,8 +42,7 @@ class Log:
         thresholds: Thresholds,
         seed: int,
     ) -> None:
-        if prognosis is not None and not hasattr(prognosis, "predict"):
-            raise InputError(f"prognosis takes a scikit-learn regressor, not a {type(prognosis).__name__}.")
+        _check_settings(behaviour, prognosis, thresholds)
         self.cohort = cohort
         self.thresholds = thresholds
         self.seed = seed
@@ -49,8 +50,7 @@ class Log:
         self.history = self.models.history
         self.states = self.history.states
         self.fold_of_row = self.models.fold_of_row
-        n_steps = cohort.n_steps
-        self.positivity_bound = min(5 / (np.sqrt(n_steps) * np.log(n_steps)), 0.5 / cohort.n_actions)
+        self.positivity_bound = min(positivity_bound(cohort.n_steps), 0.5 / cohort.n_actions)
 
         if behaviour is None:
             behaviour = LEARNED if cohort.propensity is None else RECORDED
@@ -84,7 +84,34 @@ class Log:
     def clinicians(self) -> Estimate:
         if (self.follow_up == 1).all():
             return mean_return(self.cohort)
-        return self.usual_care.estimate(self.usual_care).within(*self.stays(self.follow_up).possible)
+        stays = self.stays(self.follow_up)
+        lost_for_good = self.never_followed.sum() / len(self.cohort)
+        estimate = self.usual_care.estimate(self.usual_care)
+        bounded = estimate.with_unknown_share(lost_for_good, stays.returns.min(), stays.returns.max())
+        return replace(bounded.within(*stays.possible), gain_low=0.0, gain_high=0.0)
+
+    @cached_property
+    def never_followed(self) -> np.ndarray:
+        """The rows after which all patients of their kind drop out, so that no one can stand for them."""
+        return self.models.never_followed(self.thresholds.steps_to_show_a_hole)
+
+    @cached_property
+    def avoided(self) -> np.ndarray:
+        """`[steps, actions]`: the actions that the clinicians do not give, as far as the log can tell."""
+        cohort = self.cohort
+        avoided = self.models.never_given(self.thresholds.steps_to_show_a_hole)
+        avoided |= np.bincount(cohort.actions, minlength=cohort.n_actions) == 0
+        if self.usual_probs is None:  # an action that was certain leaves no chance for another
+            avoided |= (self.propensities >= 1)[:, None] & (cohort.actions[:, None] != np.arange(cohort.n_actions))
+        if self.states is not None:
+            counts = np.zeros((self.states.max() + 1, cohort.n_actions))
+            np.add.at(counts, (self.states, cohort.actions), 1)
+            under_even_use = counts.sum(axis=1)[self.states] / cohort.allowed.sum(axis=1)
+            well_seen = under_even_use >= self.thresholds.steps_to_show_avoidance
+            avoided |= (counts == 0)[self.states] & well_seen[:, None]
+        elif self.usual_probs is not None:
+            avoided |= self.usual_probs < self.positivity_bound
+        return avoided
 
     @cached_property
     def markov_tests(self) -> MarkovTests:
@@ -94,6 +121,16 @@ class Log:
     def switching_costs(self) -> bool:
         """Whether a change of treatment moves the reward beyond chance."""
         return self.markov_tests.switching < self.thresholds.check_level
+
+
+def _check_settings(behaviour: Any, prognosis: Any, thresholds: Any) -> None:
+    for name, model in (("behaviour", behaviour), ("prognosis", prognosis)):
+        if isinstance(model, type):
+            raise InputError(f"{name} takes an estimator, not its class. Pass {model.__name__}().")
+    if prognosis is not None and not hasattr(prognosis, "predict"):
+        raise InputError(f"prognosis takes a scikit-learn regressor, not a {type(prognosis).__name__}.")
+    if not isinstance(thresholds, Thresholds):
+        raise InputError(f"thresholds takes an ns_agents.Thresholds, not a {type(thresholds).__name__}.")
 
 
 def mean_return(cohort: Cohort) -> Estimate:

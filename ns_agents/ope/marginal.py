@@ -20,6 +20,8 @@ from ns_agents.ope.log import Log
 from ns_envs.numerics import following
 
 BLOCK_CELLS = 4_000_000  # features in memory at a time
+# The columns of a solution: the coefficients of the weights, of Q, and from there on of Q without each fold.
+WEIGHTS, Q, Q_WITHOUT_FOLD = range(3)
 
 
 @dataclass(frozen=True)
@@ -83,18 +85,18 @@ def marginal(log: Log, basis: Basis, ratios: np.ndarray) -> tuple[MarginalFit, M
 def _fit(log: Log, ratios: np.ndarray, of_actions: np.ndarray, of_states: np.ndarray) -> MarginalFit:
     """From the products of the features with each of `_System.solve`'s columns."""
     cohort = log.cohort
-    weights = ratios * of_actions[:, 0]
+    weights = ratios * of_actions[:, WEIGHTS]
 
     def td_residuals(q: np.ndarray, v: np.ndarray) -> np.ndarray:
         return (cohort.rewards + following(v, cohort.ends) - q) * (log.follow_up > 0)
 
-    q = log.prognosis + of_actions[:, 1]
-    v = log.prognosis + of_states[:, 1]
+    q = log.prognosis + of_actions[:, Q]
+    v = log.prognosis + of_states[:, Q]
     first_values = v[cohort.first_rows]
     value = float(first_values.mean() + weights @ td_residuals(q, v) / len(cohort))
 
     # Residuals of the patients that Q was fitted to would be too small, so the variance takes held-out ones.
-    own_fold = (np.arange(cohort.n_steps), 2 + log.fold_of_row)
+    own_fold = (np.arange(cohort.n_steps), Q_WITHOUT_FOLD + log.fold_of_row)
     q = log.prognosis + of_actions[own_fold]
     v = log.prognosis + of_states[own_fold]
     ess = effective_patients(cohort, weights)

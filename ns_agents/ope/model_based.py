@@ -173,8 +173,9 @@ class TabularModel:
     def _repayments(self, visits: np.ndarray) -> np.ndarray:
         """For each row, the weight on its advantage that undoes the cells' borrowing, in expectation.
 
-        As in Good-Turing estimation, a row stands for the cells that are as thin as its own would be without it,
-        those never logged included. It stands for as many of them as its propensity says, up to its whole state.
+        It is the doubly robust correction (Jiang and Li, 2016) of the borrowed share. As in Good (1953), a row stands
+        for the cells that are as thin as its own would be without it, those never logged included.
+        It stands for as many of them as its propensity says, up to its whole state.
         """
         if not self.exact:
             return np.zeros(self.cohort.n_steps)

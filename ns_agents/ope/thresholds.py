@@ -1,4 +1,4 @@
-"""Every threshold that a verdict depends on."""
+"""The thresholds of the checks that a verdict depends on."""
 
 from typing import Annotated
 
@@ -28,6 +28,10 @@ class Thresholds:
             states. It allows for rounding; more means that the clinicians saw something that the state lacks.
         steps_to_show_avoidance: An action that a state never had counts as avoided if even use would have given it
             this many steps there, as in Cochran's rule for expected counts. What it leads to is then bounded.
+        steps_to_show_a_hole: The same for a group of patients that a tree has searched out, with the action's usual
+            share in place of even use. It is higher, as a search finds gaps of up to about 15 in pure noise.
+        min_effective_at_a_step: The effective number of stays below which the weights of whole stays show nothing of
+            a step. The stays that last so long are then bounded.
         required_narrowing: A model takes the headline from the weights, which assume less, only if its interval is
             at most this share as wide.
     """
@@ -40,4 +44,6 @@ class Thresholds:
     max_negative_weight: Fraction = 0.3
     max_propensity_variation: Fraction = 0.01
     steps_to_show_avoidance: Positive = 5.0
+    steps_to_show_a_hole: Positive = 20.0
+    min_effective_at_a_step: Positive = 5.0
     required_narrowing: Fraction = 0.8

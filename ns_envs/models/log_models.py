@@ -16,7 +16,9 @@ from ns_envs.errors import InputError
 from ns_envs.models import learners
 from ns_envs.models.history import History, main_directions
 from ns_envs.models.learners import Dataset, Prediction, Split
+from ns_envs.models.positivity import holes
 from ns_envs.numerics import group_means
+from ns_envs.policy import one_hot, restrict
 
 # More folds leave each model more to learn from, which only matters while rows are few.
 MAX_FOLDS = 5
@@ -35,7 +37,8 @@ class LogModels:
     Args:
         cohort: The stays to predict for.
         training: Other patients' stays that the models may also learn from. They are used only where that lowers
-            the loss on `cohort`'s validation patients, since another hospital's clinicians may differ.
+            the loss on `cohort`'s validation patients, since another hospital's clinicians may differ. Any with the
+            id of one of `cohort`'s patients are left out.
         seed: Deals the patients into folds.
     """
 
@@ -108,6 +111,29 @@ class LogModels:
         weights = np.ones(cohort.n_steps)
         weights[rows] = inverse / np.maximum(group_means(stratum, inverse)[stratum], np.finfo(float).tiny)
         return weights
+
+    def never_given(self, min_expected: float) -> np.ndarray:
+        """`[steps, actions]`: where no patient with such readings got an action, though `min_expected` were due."""
+        cohort, history = self.cohort, self.history
+        previous = cohort.prev_actions + 1
+        by_previous = np.zeros((cohort.n_actions + 1, cohort.n_actions))
+        np.add.at(by_previous, (previous, history.actions), 1)
+        expected = restrict(by_previous[previous], cohort.allowed[:, history.action_order.argsort()])
+        inputs = np.hstack([history.readings, history.previous_action, history.clock])
+        return holes(inputs, history.given, expected, min_expected)[:, history.action_order]
+
+    def never_followed(self, min_expected: float) -> np.ndarray:
+        """The rows after which every patient with such readings and treatment drops out."""
+        cohort, history = self.cohort, self.history
+        found = drops_out(cohort)
+        if not found.any():
+            return found
+        at_risk = found | ~cohort.ends
+        inputs = np.hstack([history.readings, history.given, history.clock])[at_risk]
+        observed = one_hot(found[at_risk].astype(int), 2)
+        expected = np.broadcast_to(observed.mean(axis=0), observed.shape)
+        found[at_risk] = holes(inputs, observed, expected, min_expected)[:, 0]
+        return found
 
     @cached_property
     def _dataset(self) -> Dataset:

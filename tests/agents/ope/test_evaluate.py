@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from sklearn.linear_model import LogisticRegression, Ridge
 
 import ns_agents
 import ns_envs
@@ -119,3 +120,18 @@ def test_real_oxygen_gives_no_false_hope_and_recovers_the_clinicians(test_data):
     assert zero.verdict == random.verdict == "unsupported" and clone.origin == "real"
     assert zero.diagnostics.switches == 0
     assert clone.low < 58.78 < clone.high < clone.low + 20
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ({"behaviour": LogisticRegression}, "not its class"),
+        ({"behaviour": Ridge()}, "predict_proba"),
+        ({"prognosis": "ridge"}, "regressor"),
+        ({"thresholds": {"check_level": 0.1}}, "Thresholds"),
+        ({"training": "train.csv"}, "takes a Cohort"),
+    ],
+)
+def test_a_wrong_setting_is_refused_by_name(setting, message):
+    with pytest.raises(ns_envs.InputError, match=message):
+        ns_agents.evaluate(FollowsTheCoin(), ns_envs.draw_cohort(Delayed(), 20), **setting)

@@ -92,3 +92,40 @@ def test_a_value_can_exceed_every_logged_return(rng):
 def test_no_event_in_one_arm_is_not_certainty():
     treated = np.arange(600) % 2
     assert_not_fooled(ALWAYS, log_of(np.zeros(600), treated, -1.0 * np.isin(np.arange(600), [0, 2]), True), -0.005)
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+def test_a_small_group_that_is_never_treated_is_found_among_continuous_readings(recorded, rng):
+    obs = rng.normal(size=(N, 4))
+    contraindicated = obs[:, 2] > 1.75  # 4% of patients, who would lose 6
+    treated = ~contraindicated & (rng.random(N) < 0.5)
+    propensity = np.where(contraindicated, 1, 0.5) if recorded else None
+    rewards = 0.2 * treated + rng.choice([-6, 0], N, p=[0.01, 0.99])
+    log = log_of(obs, treated, rewards).replace(propensity=propensity)
+    assert_not_fooled(ALWAYS, log, truth=0.96 * (0.2 - 0.06) - 0.04 * 6)
+
+
+def test_short_stays_do_not_vouch_for_long_ones(rng):
+    lengths = np.where(rng.random(N) < 0.15, 20, 1)
+    actions = [rng.integers(2, size=length) for length in lengths]
+    survival = [0.7 + 0.1 * stay[0] if len(stay) == 1 else 0.7 * (stay.sum() <= 14) for stay in actions]
+    rewards = [np.append(np.zeros(n - 1), rng.random() < p) for n, p in zip(lengths, survival, strict=True)]
+    obs = rng.normal(size=(lengths.sum(), 2))
+    log = cohort_of(actions, rewards, obs=obs, propensity=np.full(lengths.sum(), 0.5))
+    assert_not_fooled(ALWAYS, log, truth=0.85 * 0.8)
+
+
+def test_patients_who_always_leave_after_the_drug_are_not_assumed_to_recover(rng):
+    severity, treated = rng.normal(size=N), rng.integers(2, size=N)
+    illest = severity > 1.405  # 8% of patients, who die whatever is done
+    leaves = illest & (treated == 1)
+    survives = ~illest & (rng.random(N) < 0.9)
+    actions = [[a] if gone else [a, a] for a, gone in zip(treated, leaves, strict=True)]
+    rewards = [[0] if gone else [0, 1 * alive] for alive, gone in zip(survives, leaves, strict=True)]
+    log = cohort_of(actions, rewards, obs=severity.repeat(2 - leaves)[:, None], terminated=~leaves)
+    assert_not_fooled(ALWAYS, log, truth=0.92 * 0.9)
+
+
+def test_a_large_offset_of_the_rewards_changes_no_verdict(rng):
+    treated = rng.random(N) < 0.5
+    assert ns_agents.evaluate(ALWAYS, log_of(np.zeros(N), treated, rng.normal(1e6 + 0.2 * treated))).verdict == "better"

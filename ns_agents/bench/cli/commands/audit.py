@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE.py:NAME",
         help="your own simulator instead: a class, or a function that makes it",
     )
+    add("--policy", action="append", default=[], metavar="FILE.py:CLASS", help="to evaluate in it; repeatable")
     add("--stays", type=_sizes, default=[], metavar="N,M", help="the cohorts' sizes (default: each setting's own)")
     add("--cohorts", type=positive, default=20, metavar="N", help="of each setting and size (default: %(default)s)")
     add("--first-seed", type=int, default=0, metavar="N", help="develop on other seeds than you report (default: 0)")
@@ -49,6 +50,7 @@ def main(args: argparse.Namespace) -> int:
         {target: registry.resolve(target) for target in args.estimator},
         settings=[name.strip() for name in args.settings.split(",")] if args.settings else None,
         simulator=registry.resolve(args.simulator)() if args.simulator else None,
+        policies={target: registry.resolve(target)() for target in args.policy} or None,
         stays=args.stays,
         cohorts=args.cohorts,
         first_seed=args.first_seed,

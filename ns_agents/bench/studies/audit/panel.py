@@ -9,7 +9,6 @@ import numpy as np
 from ns_agents.bench.studies.audit.worlds.random_world import RandomWorld
 from ns_agents.fitted import make
 from ns_envs.dynamics.base import Simulator
-from ns_envs.errors import InputError
 from ns_envs.policy import Policy, softmax
 from ns_envs.rollout import TrueValue, draw_cohort, true_value
 
@@ -105,10 +104,7 @@ def _rules(world: RandomWorld) -> dict[str, Policy]:
 
 
 def _rules_and_agents(simulator: Simulator) -> dict[str, Policy]:
-    try:
-        best, worst = simulator.best_and_worst()
-    except NotImplementedError:
-        raise InputError(f"{simulator.source} has no best_and_worst method, so pass the policies to audit.") from None
+    best, worst = simulator.best_and_worst()
     training = draw_cohort(simulator, TRAINING_STAYS, seed=TRAINING_SEED)
     clone = make("clone").fit(training)
     panel: dict[str, Policy] = {BEST: best, "worst": worst, "clone": clone, "clone's favourite": Likeliest(clone)}

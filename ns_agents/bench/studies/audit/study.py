@@ -129,6 +129,8 @@ def _chosen(
         return chosen
     if not isinstance(simulator, Simulator):
         raise InputError(f"simulator takes an ns_envs.Simulator, not a {type(simulator).__name__}.")
+    if not policies and type(simulator).best_and_worst is Simulator.best_and_worst:
+        raise InputError(f"{simulator.source} has no best_and_worst method, so pass the policies (--policy) to audit.")
     own = Setting("own", partial(_itself, simulator), policies=policies)
     return chosen | {"own": own, "own-observational": replace(own, recorded=False)}
 

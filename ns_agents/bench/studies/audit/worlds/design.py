@@ -40,6 +40,7 @@ class Design:
         stickiness: The log odds by which they favour the current treatment.
         intuition: How strongly they react to the unrecorded frailty. Above 0, the log is confounded.
         drop_out: Roughly the share of stays that are cut off, more often the ill and the highly dosed.
+        contraindication: Whether the top dose harms the oldest responders, who therefore never get it.
     """
 
     horizon: int
@@ -65,6 +66,7 @@ class Design:
     stickiness: float
     intuition: float
     drop_out: float
+    contraindication: bool
 
     @classmethod
     def draw(cls, seed: int) -> Self:
@@ -104,4 +106,5 @@ class Design:
             stickiness=sometimes(0.6, 0.5, 3),
             intuition=sometimes(0.3, 0.5, 1.5) * (frailty > 0),
             drop_out=sometimes(0.3, 0.05, 0.3),
+            contraindication=bool(rng.random() < 0.15),
         )

@@ -18,6 +18,7 @@ HARM_TO_OTHERS = 0.5  # as a share of the benefit to those who respond
 MARKER_PERSISTENCE = 0.9
 HIGHEST_LEVEL = 2  # of a discrete reading
 ALARMING_READING = 1.0
+OLD, ADVERSE_EFFECT = 1.0, 3.0
 # Columns of the true state. What the chart shows comes last: the marker, age, then the readings.
 STEP, SEVERITY, FRAILTY, PENDING, EXPOSURE, IMPRESSION, OUTCOME_NOISE, MARKER, AGE, READINGS = range(10)
 
@@ -78,11 +79,17 @@ class RandomWorld(Simulator):
         urge = design.alarm * state[:, IMPRESSION] + design.insight * state[:, MARKER] - 0.5
         urge += design.intuition * state[:, FRAILTY]
         scores = np.outer(urge, design.doses) + design.stickiness * one_hot(prev_action, design.n_actions)
-        return softmax(scores, self.allowed(state))
+        return softmax(scores, ~self._contraindicated(state))
+
+    def _contraindicated(self, state: np.ndarray) -> np.ndarray:
+        """`[patients, actions]`. No mask says so: the log shows it only by what the clinicians never do."""
+        patients = (state[:, AGE] >= OLD) & (state[:, MARKER] > 0) & self.design.contraindication
+        return np.outer(patients, self.design.doses == 1)
 
     def advance(self, state: Any, action: Any, prev_action: Any, rng: np.random.Generator) -> Transition:
         design, after = self.design, state.copy()
-        in_the_body = state[:, PENDING] + benefits(design, state[:, MARKER])[np.arange(len(state)), action]
+        effects = np.where(self._contraindicated(state), -ADVERSE_EFFECT, benefits(design, state[:, MARKER]))
+        in_the_body = state[:, PENDING] + effects[np.arange(len(state)), action]
         after[:, STEP] += 1
         after[:, PENDING] = design.delay * in_the_body
         after[:, EXPOSURE] += design.doses[action] / design.horizon
@@ -178,6 +185,6 @@ class UsualCare:
 
     def step(self, obs: np.ndarray, prev_action: np.ndarray, allowed: np.ndarray, state: Any) -> tuple[np.ndarray, Any]:
         seen = np.zeros((len(obs), READINGS))
-        seen[:, MARKER] = obs[:, 0]
+        seen[:, [MARKER, AGE]] = obs[:, :2]
         seen[:, IMPRESSION] = self.world.impression(obs[:, READINGS - MARKER :], 0 if state is None else state)
         return self.world.clinicians(seen, prev_action), seen[:, IMPRESSION]
