@@ -50,6 +50,7 @@ class Basis:
 
     Attributes:
         earlier_likeness: How like the policy's the earlier treatments of each row's stay were.
+        present: What the policy would do at each row, and how the row's own action departs from it.
     """
 
     def __init__(self, summary: StateSummary, probs: np.ndarray, memory: np.ndarray, ratios: np.ndarray) -> None:
@@ -71,6 +72,7 @@ class Basis:
         earlier = [history.recent_mean(likeness), history.running_total(likeness)]
         self.earlier_likeness = standardised(np.hstack(earlier))
         self._state_columns = np.hstack([summary.columns, standardised(np.hstack(inclination))])
+        self.present = np.hstack([favour, self._action_terms, *inclination])
         self._long_memory = np.hstack([self.earlier_likeness, summary.reading_totals])
         self._clock = summary.clock
         self._ends = history.cohort.ends

@@ -120,6 +120,18 @@ class Evaluation:
         return self.diagnostics.ess
 
     @property
+    def effective_patients(self) -> float:
+        """The effective number of patients behind the verdict: the headline's, or without support the weights'."""
+        return self.ess if self.basis == NO_BASIS else self.headline.ess
+
+    @property
+    def deciding_checks(self) -> list[Check]:
+        """The checks that the headline passed, or without support those that failed."""
+        if self.basis == NO_BASIS:
+            return [check for check in self.checks if not check.passed]
+        return [check for check in self.checks if check.estimator == self.basis]
+
+    @property
     def verdict(self) -> str:
         """`better`, `worse`, `inconclusive` or `unsupported`."""
         if self.basis == NO_BASIS:

@@ -39,7 +39,7 @@ class Evidence:
         self.probs, memory = _probs_and_memory(policy, log.cohort)
         self.ratios = log.of_logged_actions(self.probs) / log.propensities * log.follow_up
         basis = Basis(summary, self.probs, memory, self.ratios)
-        self.earlier_likeness = basis.earlier_likeness
+        self._earlier_likeness, self._present = basis.earlier_likeness, basis.present
         self.marginal, self.marginal_history = marginal(log, basis, self.ratios)
         self.stays = self._with_best_q()
         self.model: ModelBased = tabular(policy, self.probs, self.ratios)
@@ -60,7 +60,7 @@ class Evidence:
     @cached_property
     def delayed_effect(self) -> float:
         """The p-value that earlier treatment like the policy's predicts nothing, given the readings so far."""
-        return self.log.markov_tests.given_readings(self.earlier_likeness)
+        return self.log.markov_tests.given_readings(self._earlier_likeness, self._present)
 
     def _with_best_q(self) -> weighted.Stays:
         """Any Q is valid under the weights, so take the held-out one that leaves least variance.

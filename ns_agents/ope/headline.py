@@ -29,7 +29,7 @@ class Headline:
 
 
 def choose_headline(evidence: Evidence) -> Headline:
-    """Of the estimators that pass their checks, `ltmle`, unless a model's interval is clearly narrower."""
+    """Of the estimators that pass their checks, the one that assumes least, unless another is clearly narrower."""
     made: list[Check] = []
     supported: list[str] = []
     passing: list[str] = []
@@ -48,7 +48,7 @@ def choose_headline(evidence: Evidence) -> Headline:
         return Headline(NO_BASIS, _whole_range(evidence), made)
 
     def width(name: str) -> float:
-        handicap = evidence.log.thresholds.required_narrowing if name == "ltmle" else 1
+        handicap = evidence.log.thresholds.required_narrowing ** -len(REFERENCES[name])
         estimate = evidence.linearised[name].estimate(evidence.log.usual_care)
         return handicap * (estimate.gain_high - estimate.gain_low)
 

@@ -108,7 +108,7 @@ class Log:
             np.add.at(counts, (self.states, cohort.actions), 1)
             under_even_use = counts.sum(axis=1)[self.states] / cohort.allowed.sum(axis=1)
             well_seen = under_even_use >= self.thresholds.steps_to_show_avoidance
-            avoided |= (counts == 0)[self.states] & well_seen[:, None]
+            avoided = (counts == 0)[self.states] & (avoided | well_seen[:, None])
         elif self.usual_probs is not None:
             avoided |= self.usual_probs < self.positivity_bound
         return avoided

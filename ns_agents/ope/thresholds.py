@@ -32,7 +32,7 @@ class Thresholds:
             share in place of even use. It is higher, as a search finds gaps of up to about 15 in pure noise.
         min_effective_at_a_step: The effective number of stays below which the weights of whole stays show nothing of
             a step. The stays that last so long are then bounded.
-        required_narrowing: A model takes the headline from the weights, which assume less, only if its interval is
+        required_narrowing: An estimator takes the headline from the next that assumes less only if its interval is
             at most this share as wide.
     """
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import linalg, sparse, special
 
 from ns_envs.models.history import standardised
+from ns_envs.numerics import ridge
 
 ROUNDING = 1e-3  # of a column's spread: a smaller residual is no variation at all
 
@@ -34,9 +35,12 @@ class Conditioned:
         # against later rows and suspects against earlier ones (forward deviations: Arellano and Bover, 1995).
         self._targets = _less_earlier_mean(self._adjusted(targets)[::-1], self._cells[::-1])[::-1]
 
-    def z_scores(self, suspects: np.ndarray) -> np.ndarray:
-        """One for each suspect and target that still vary once the known is taken out."""
-        suspects = _less_earlier_mean(self._adjusted(suspects), self._cells)
+    def z_scores(self, suspects: np.ndarray, also_known: np.ndarray) -> np.ndarray:
+        """One for each suspect and target that still vary once the known, and `also_known`, are taken out."""
+        suspects = self._adjusted(suspects)
+        also_known = self._adjusted(also_known)
+        suspects -= also_known @ ridge(self._within_cells(also_known), suspects, ROUNDING)
+        suspects = _less_earlier_mean(suspects, self._cells)
         scores = [np.zeros(0)]
         for target in self._targets.T:
             products = self._by_patient @ (suspects * target[:, None])

@@ -53,9 +53,9 @@ class MarkovTests:
         """Do earlier treatments predict anything once the readings so far are known?"""
         return self.given_readings(self._treatments)
 
-    def given_readings(self, suspects: np.ndarray) -> float:
-        """Do these `[steps, columns]` from the past predict anything once the readings so far are known?"""
-        return _p_value(suspects, self._given_readings)
+    def given_readings(self, suspects: np.ndarray, present: np.ndarray | None = None) -> float:
+        """Do these `[steps, columns]` from the past predict anything, given the readings so far and `present`?"""
+        return _p_value(suspects, self._given_readings, present)
 
     @cached_property
     def propensities_given_history(self) -> float:
@@ -125,5 +125,7 @@ class MarkovTests:
         return [(rows, Conditioned(targets[rows], cells, known, cohort.patient_codes[cohort.stay_of_row[rows]]))]
 
 
-def _p_value(suspects: np.ndarray, outcomes: Outcomes) -> float:
-    return bonferroni(np.concatenate([np.zeros(0), *(outcome.z_scores(suspects[rows]) for rows, outcome in outcomes)]))
+def _p_value(suspects: np.ndarray, outcomes: Outcomes, also_known: np.ndarray | None = None) -> float:
+    also_known = suspects[:, :0] if also_known is None else also_known
+    z_scores = [outcome.z_scores(suspects[rows], also_known[rows]) for rows, outcome in outcomes]
+    return bonferroni(np.concatenate([np.zeros(0), *z_scores]))

@@ -12,6 +12,7 @@ from ns_envs.numerics import at_most
 MAX_LEAVES = 32
 MAX_CELLS = 500_000
 MIN_ROWS = 2000
+STRAYS = 2  # for each row that a row of the sample stands for
 
 
 def positivity_bound(n_rows: int) -> float:
@@ -34,6 +35,7 @@ def holes(inputs: np.ndarray, observed: np.ndarray, expected: np.ndarray, min_ex
     tree = DecisionTreeClassifier(criterion="entropy", max_leaf_nodes=MAX_LEAVES, random_state=0)
     nodes = tree.fit(inputs[rows], observed[rows].argmax(axis=1)).decision_path(inputs).astype(float)
     # A tree that saw only some of the rows may let a few stray across its edge.
-    strays = positivity_bound(len(inputs)) * (nodes.T @ np.ones((len(inputs), 1))) * (len(rows) < len(inputs))
+    sizes = nodes.T @ np.ones((len(inputs), 1))
+    strays = np.minimum(STRAYS * (len(inputs) / len(rows) - 1), positivity_bound(len(inputs)) * sizes)
     is_hole = (nodes.T @ observed <= strays) & (nodes.T @ expected >= min_expected)
     return nodes @ is_hole > 0

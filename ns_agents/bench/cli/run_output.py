@@ -87,7 +87,8 @@ def _print_values(console: Console, run: Run) -> None:
     rows = [[LOGGED_POLICY, "", *cells(data.clinicians, data.clinicians.ess, "", data.clinicians_truth)]]
     for fit in run.fits:
         result = fit.result
-        rows.append([fit.algo, str(fit.seed), *cells(result.headline, result.ess, result.verdict, fit.truth)])
+        own = cells(result.headline, result.effective_patients, result.verdict, fit.truth)
+        rows.append([fit.algo, str(fit.seed), *own])
     print_table(console, headers, rows)
 
 

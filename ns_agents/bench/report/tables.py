@@ -70,7 +70,7 @@ def _fit_row(fit: Fit, digits: int) -> list[str]:
     else:
         value = f"unknown {interval(headline.low, headline.high, digits)}"
         gain = "unknown"
-    return [fit.algo, str(fit.seed), fit.result.verdict, value, gain, number(fit.result.ess, 0)]
+    return [fit.algo, str(fit.seed), fit.result.verdict, value, gain, number(fit.result.effective_patients, 0)]
 
 
 def _truth_cell(truth: TrueValue | None, digits: int) -> str:

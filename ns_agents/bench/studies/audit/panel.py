@@ -15,7 +15,8 @@ from ns_envs.rollout import TrueValue, draw_cohort, true_value
 BEST, LEVEL = "best", "level"
 TRAINING_STAYS, TRAINING_SEED = 4000, 987_654
 # The truth must be several times sharper than an estimate from 10,000 stays, or its own error would count as a miss.
-TRUTH_PATIENTS = 100_000
+# The agents are slow to run, and the simulators that they run in have sharp control variates.
+TRUTH_PATIENTS, TRUTH_PATIENTS_OF_AGENTS = 100_000, 30_000
 LEVELLING_PATIENTS, LEVELLING_ROUNDS = 30_000, 2
 CLEARLY = 2  # standard errors
 LEARNED: dict[str, dict[str, Any]] = {
@@ -78,9 +79,12 @@ class Panel:
     @classmethod
     def of(cls, simulator: Simulator, policies: Mapping[str, Policy] | None = None) -> "Panel":
         """The given policies, or by default those that suit the simulator."""
-        if policies is None:
-            policies = _rules(simulator) if isinstance(simulator, RandomWorld) else _rules_and_agents(simulator)
-        truths = {name: true_value(policy, simulator, n_patients=TRUTH_PATIENTS) for name, policy in policies.items()}
+        n_patients = TRUTH_PATIENTS
+        if isinstance(simulator, RandomWorld) and policies is None:
+            policies = _rules(simulator)
+        elif policies is None:
+            policies, n_patients = _rules_and_agents(simulator), TRUTH_PATIENTS_OF_AGENTS
+        truths = {name: true_value(policy, simulator, n_patients=n_patients) for name, policy in policies.items()}
         return cls(dict(policies), truths, true_value(None, simulator, n_patients=TRUTH_PATIENTS))
 
     def is_better(self, name: str) -> bool:
