@@ -178,4 +178,6 @@ class Evaluation:
         # One effective sample size is enough for a reader, and it is that of the weights.
         others = [check.finding for check in models if check.name != "effective patients"]
         of_model = others[0] if others else "too few steps resemble those that the policy would take"
+        if of_model == weights[0]:
+            return f"No estimator can value it, as {of_model}."
         return f"Weighting cannot value it, as {weights[0]}. Nor can a model, as {of_model}."

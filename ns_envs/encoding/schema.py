@@ -33,6 +33,9 @@ class Schema:
     recipe: Recipe | None = field(default=None, compare=False, repr=False)
     masked: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
+    def __repr__(self) -> str:
+        return f"<Schema: {len(self.features):,} features, {len(self.actions):,} actions>"
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "features", _checked_names("features", self.features, MAX_FEATURES))
         object.__setattr__(self, "actions", _checked_names("actions", self.actions, MAX_ACTIONS))

@@ -213,7 +213,7 @@ def test_on_sepsis_the_agents_beat_the_clinicians(name):
 @pytest.mark.parametrize("name", ["irl", "irl_contrast", "q_learning", "sarsa"])
 @pytest.mark.parametrize("stays", [[([(0, 2)], 1)], [([(0, 2), (np.nan, 0)], 1), ([(0, 3)], -1)]])
 def test_tiny_cohorts_give_storable_policies_over_logged_actions(name, stays, tmp_path):
-    cohort = cohort_of(stays, n_actions=25)
+    cohort = cohort_of(stays, n_actions=25).replace(simulated=True)
     policy = ns_agents.make(name).fit(cohort)
     policy.save(tmp_path / "policy.npz")
     probs = logged_probs(ns_agents.load(tmp_path / "policy.npz"), cohort)

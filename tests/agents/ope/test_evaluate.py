@@ -56,7 +56,8 @@ def test_the_behaviour_model_sees_the_previous_action():
 def test_the_optimal_sepsis_policy_is_better_and_the_worst_is_worse(sepsis, large_sepsis):
     best, worst = map(ns_agents.Evaluator(large_sepsis), sepsis.best_and_worst())
     assert (best.basis, best.verdict, worst.verdict) == ("model", "better", "worse")
-    assert best.low < 75.03 < best.high < best.low + 12
+    in_model = best.estimates["model"]  # the headline also bounds the actions that were never logged
+    assert best.low <= in_model.low < 75.03 < in_model.high < in_model.low + 12
 
 
 def test_a_model_that_passes_its_checks_says_better_on_an_observational_log(sepsis, large_sepsis):
