@@ -26,7 +26,7 @@ ESTIMATOR_NAMES = {
     "ltmle": "Targeted (LTMLE)",
     "fqe": "Fitted Q",
     "marginal": "Marginal DR",
-    "marginal_history": "The same, history",
+    "marginal_history": "With history",
     "model": "Fitted model",
 }
 ESTIMATOR_COLUMNS = 3
