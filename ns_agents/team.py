@@ -7,7 +7,7 @@ import numpy as np
 from ns_agents.protocol import Policy, PolicyWithRoles, has_roles
 from ns_envs.cohort import Cohort
 from ns_envs.errors import InputError
-from ns_envs.policy import sample, take
+from ns_envs.policy import along_log, sample
 
 
 class Team:
@@ -74,10 +74,6 @@ class Team:
 def logged_requests(policy: PolicyWithRoles, cohort: Cohort) -> np.ndarray:
     """The chance of a request at every logged step. NaN at first steps, where the nurse has no say."""
     requests = np.empty(cohort.n_steps)
-    state = None
-    for _, rows in cohort.rows_by_step():
-        state = take(state, slice(len(rows)))
-        requests[rows], _, state = policy.roles(
-            cohort.obs[rows], cohort.prev_actions[rows], cohort.allowed[rows], state
-        )
+    for rows, (chances, _, _) in along_log(policy.roles, cohort):
+        requests[rows] = chances
     return np.where(cohort.steps == 0, np.nan, requests)

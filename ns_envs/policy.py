@@ -1,5 +1,7 @@
 """The policy protocol, and the one place where a policy's answers are checked."""
 
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -50,15 +52,23 @@ def take(state: Any, which: np.ndarray | slice) -> Any:
     return None if state is None else state[which]
 
 
+def along_log(step: Callable[..., tuple[Any, ...]], cohort: Cohort) -> Iterator[tuple[np.ndarray, tuple[Any, ...]]]:
+    """For each time step, its rows and what `step` answers there, given the logged history.
+
+    `step` takes the arguments of `Policy.step`, and the last part of its answer is the state to pass on.
+    """
+    state = None
+    for _, rows in cohort.rows_by_step():
+        answer = step(cohort.obs[rows], cohort.prev_actions[rows], cohort.allowed[rows], take(state, slice(len(rows))))
+        state = answer[-1]
+        yield rows, answer
+
+
 def logged_probs(policy: Policy, cohort: Cohort) -> np.ndarray:
     """What the policy would do at every logged step, given the logged history: `[steps, actions]`."""
     probs = np.empty((cohort.n_steps, cohort.n_actions))
-    state = None
-    for _, rows in cohort.rows_by_step():
-        state = take(state, slice(len(rows)))
-        probs[rows], state = checked_step(
-            policy, cohort.obs[rows], cohort.prev_actions[rows], cohort.allowed[rows], state
-        )
+    for rows, (chances, _) in along_log(partial(checked_step, policy), cohort):
+        probs[rows] = chances
     return probs
 
 

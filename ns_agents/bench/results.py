@@ -56,7 +56,8 @@ def assemble(problem: Problem, fits: list[Fit], failures: list[Failure], setting
         failures = [_without_message(failure) for failure in failures]
     identities = [fit.model_dump(include=IDENTIFYING_FIELDS) for fit in fits]
     run_id = digest(problem.fingerprint, settings, identities, versions())
-    return Run(id=run_id, settings=settings, versions=versions(), data=_describe(problem), fits=fits, failures=failures)
+    data = _describe(problem, fits)
+    return Run(id=run_id, settings=settings, versions=versions(), data=data, fits=fits, failures=failures)
 
 
 def _without_message(failure: Failure) -> Failure:
@@ -65,7 +66,7 @@ def _without_message(failure: Failure) -> Failure:
     return failure.model_copy(update={"error": kind})
 
 
-def _describe(problem: Problem) -> Data:
+def _describe(problem: Problem, fits: list[Fit]) -> Data:
     task = problem.task
     test = task.test
     action_counts = np.bincount(test.actions, minlength=test.n_actions)
@@ -81,7 +82,8 @@ def _describe(problem: Problem) -> Data:
         notes=task.train.notes,
         action_shares=(action_counts / test.n_steps).tolist(),
         switches=float(test.switches.sum() / len(test)),
-        clinicians=clinicians_return(test, problem.task.train),
+        # With drop-out this takes all the models of the log, which any evaluation has fitted already.
+        clinicians=fits[0].result.clinicians if fits else clinicians_return(test, problem.task.train),
         clinicians_truth=problem.truth(None),
         objective=test.require_objective(),
     )

@@ -1,6 +1,6 @@
 """All that is known of one policy on one log, for the estimators and the checks."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from ns_agents.ope.marginal import marginal
 from ns_agents.ope.model_based import ModelBased, TabularModel
 from ns_envs.cohort import Cohort
 from ns_envs.numerics import following
-from ns_envs.policy import Policy, checked_step, take
+from ns_envs.policy import Policy, along_log, checked_step
 
 MEMORY_COLUMNS = 8  # that are kept of a policy's memory
 
@@ -84,10 +84,8 @@ def _probs_and_memory(policy: Policy, cohort: Cohort) -> tuple[np.ndarray, np.nd
     """At every logged step, the policy's probabilities and a few columns of what it then remembers."""
     probs = np.empty((cohort.n_steps, cohort.n_actions))
     memory = np.zeros((cohort.n_steps, MEMORY_COLUMNS), np.float32)
-    state = None
-    for _, rows in cohort.rows_by_step():
-        inputs = (cohort.obs[rows], cohort.prev_actions[rows], cohort.allowed[rows])
-        probs[rows], state = checked_step(policy, *inputs, take(state, slice(len(rows))))
+    for rows, (chances, state) in along_log(partial(checked_step, policy), cohort):
+        probs[rows] = chances
         remembered = np.hstack([np.zeros((len(rows), 0)), *_numbers_in(state)])[:, :MEMORY_COLUMNS]
         memory[rows, : remembered.shape[1]] = np.nan_to_num(remembered, posinf=0, neginf=0)
     return probs, memory

@@ -123,27 +123,22 @@ class FittedModel:
         residual = switched - group_means(cells, switched, self.counts.size)[cells]
         return float(-(residual @ self.cohort.rewards[rows]) / max(residual @ residual, 1.0))
 
-    def forecast(self, rows: np.ndarray) -> np.ndarray:
-        """A ridge forecast of every row's remaining return, fitted on some `rows`."""
+    @cached_property
+    def prognosis(self) -> np.ndarray:
+        """A ridge forecast of every row's remaining return. It tells apart patients who share a state."""
         cohort = self.cohort
         inputs = self.states.encode(cohort.obs).clip(-FORECAST_MAX_DEVIATIONS, FORECAST_MAX_DEVIATIONS)
         if self.states.timed and not self.states.exact:  # then slopes may change over the stay
             elapsed = np.minimum(cohort.steps / self.states.lookup.shape[1], 1).astype(np.float32)[:, None]
             inputs = np.hstack([inputs, inputs * (elapsed - elapsed.mean())])
-        n_stays = cohort.ends[rows].sum()
-        sample = rows[at_most(FORECAST_ROWS, len(rows))]
+        sample = at_most(FORECAST_ROWS, cohort.n_steps)
         to_go = cohort.returns_to_go()[sample]
         if inputs.shape[1] > max(len(sample), WIDE_INPUTS):
             row_space, _ = np.linalg.qr(inputs[sample].T)  # the ridge slopes lie in it, so the forecast is the same
             inputs = inputs @ row_space
         # Steps of one stay share its outcome, so the penalty counts stays.
-        slopes = ridge(inputs[sample], to_go - to_go.mean(), penalty=FORECAST_PENALTY * len(sample) / n_stays)
+        slopes = ridge(inputs[sample], to_go - to_go.mean(), penalty=FORECAST_PENALTY * len(sample) / len(cohort))
         return to_go.mean() + (inputs @ slopes).astype(np.float64)
-
-    @cached_property
-    def prognosis(self) -> np.ndarray:
-        """The forecast from all rows. It tells apart patients who share a state."""
-        return self.forecast(np.arange(self.cohort.n_steps))
 
     def shaped_rewards(self, prognosis: np.ndarray) -> np.ndarray:
         """Each row's reward before any switch cost, plus the change in prognosis.
