@@ -10,9 +10,9 @@ import numpy as np
 import ns_agents
 import ns_envs
 from ns_agents.algos.d3rlpy_adapter import CQL
-from ns_agents.algos.dense import DensePolicy, layers
 from ns_agents.algos.dqn import DQN
 from ns_agents.quiet import import_d3rlpy, seeded, silenced
+from ns_envs.policy import one_hot
 
 from .deciding import survival
 from .timing import GaveUp, Trial, timed
@@ -67,8 +67,16 @@ def _fit_until(done: Callable[[float], bool], algo: Any, dataset: Any, plan: Che
     return GaveUp(seconds)
 
 
-def _policy(algo: Any, scaler: ns_envs.Scaler) -> DensePolicy:
-    return DensePolicy(layers("scores", algo.impl.modules.q_funcs) | scaler.arrays(), temperature=0)
+class Greedy(NamedTuple):
+    """A d3rlpy model that was trained on scaled features, as a policy."""
+
+    algo: Any
+    scaler: ns_envs.Scaler
+
+    def step(
+        self, obs: np.ndarray, prev_action: np.ndarray, allowed: np.ndarray, state: None
+    ) -> tuple[np.ndarray, None]:
+        return one_hot(self.algo.predict(self.scaler(obs)), allowed.shape[1]), None
 
 
 def _sepsis(n_patients: int, seed: int = 0) -> tuple[ns_envs.Task, ns_envs.Scaler, Any]:
@@ -93,7 +101,7 @@ def at_equal_time(name: str, n_patients: int, seed: int) -> tuple[float, float, 
     allowed = timed(lambda: policies.append(agent.fit(task.train, seed=seed)))()
     algo = _algo("cql", CQL.hidden[0], CQL.batch_size)
     _fit_until(lambda seconds: seconds >= allowed, algo, dataset, Checks(every=20, limit=1_000_000), seed)
-    return allowed, survival(policies[0], task), survival(_policy(algo, scaler), task)
+    return allowed, survival(policies[0], task), survival(Greedy(algo, scaler), task)
 
 
 def _to_evaluate(n_stays: int) -> tuple[Any, ns_envs.Scaler, ns_envs.Cohort]:
@@ -106,7 +114,7 @@ def _to_evaluate(n_stays: int) -> tuple[Any, ns_envs.Scaler, ns_envs.Cohort]:
 
 def our_evaluate(n_stays: int) -> Trial:
     algo, scaler, test = _to_evaluate(n_stays)
-    policy = _policy(algo, scaler)
+    policy = Greedy(algo, scaler)
     evaluate = ns_agents.evaluate  # imported here, off the clock
     return timed(lambda: evaluate(policy, test.replace()))
 

@@ -67,7 +67,7 @@ class D3rlpyModel(_Model):
             raise InputError(f"as_policy takes d3rlpy's Q-learning and cloning models, not a {type(model).__name__}.")
         if model.get_action_type() != d3rlpy.ActionSpace.DISCRETE:
             raise InputError(CONTINUOUS.format(n_actions=cohort.n_actions))
-        if model.impl is None:
+        if model.observation_shape is None:
             raise InputError("The d3rlpy model has not been trained.")
         super().__init__(model, cohort, impute, model.observation_shape)
         self.outputs = _outputs_of_actions(model.action_size, cohort)

@@ -1,19 +1,21 @@
 """d3rlpy's own algorithms. They make their own updates, on our batches and in our loop, so nothing is logged."""
 
-import dataclasses
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 from pydantic.dataclasses import dataclass
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn import functional
 
+from ns_agents.algos.d3rlpy_networks import Networks
 from ns_agents.algos.dense import DensePolicy, layers
 from ns_agents.neural import loop
 from ns_agents.neural.batches import Batch, Experience, reward_scale
+from ns_agents.neural.networks import at, masked
 from ns_agents.neural.settings import NeuralSettings
 from ns_agents.quiet import import_d3rlpy, seeded
 from ns_agents.settings import Count, Fraction, NonNegative, Positive, Widths
@@ -39,27 +41,16 @@ def _mini_batch(d3rlpy: Any, batch: Batch) -> Any:
     )
 
 
-def _fused_adam(d3rlpy: Any) -> Any:
-    """A d3rlpy optimiser factory that makes torch's Adam with its fused kernel."""
-
-    class Factory(d3rlpy.optimizers.AdamFactory):
-        def create_optimizer(self, named_modules: list[tuple[str, nn.Module]], lr: float) -> torch.optim.Adam:
-            return torch.optim.Adam(nn.ModuleList(module for _, module in named_modules).parameters(), lr, fused=True)
-
-    return Factory()
-
-
-def _networks(modules: Any) -> nn.ModuleList:
-    """All that early stopping must keep of an algorithm's `modules`, which also hold its optimisers."""
-    parts = [getattr(modules, field.name) for field in dataclasses.fields(modules)]
-    return nn.ModuleList(part for part in parts if isinstance(part, nn.Module))
+def _imitation_loss(networks: Networks, batch: Batch) -> Tensor:
+    return functional.nll_loss(networks.log_probs(batch.now.obs[0]), batch.action)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Adapter(NeuralSettings):
+class Adapter(NeuralSettings, ABC):
     """Trains the algorithm that `d3rlpy.algos` configures with the class named `config_name`."""
 
     config_name: ClassVar[str]
+    has_q_function: ClassVar[bool] = True
     search_space: ClassVar[dict[str, tuple[Any, ...]]] = {"learning_rate": (3e-4, 1e-3, 3e-3), "hidden": (128, 256)}
     hidden: Widths = (128, 128)
     batch_size: Count = 256
@@ -75,32 +66,32 @@ class Adapter(NeuralSettings):
         """d3rlpy settings beyond the shared ones."""
         return {}
 
-    def validation_loss(self, impl: Any, batch: Any) -> Tensor:
-        """What early stopping minimises. `impl` is the algorithm's implementation object."""
-        return impl.compute_loss(batch, impl.compute_target(batch)).loss
+    @abstractmethod
+    def loss(self, networks: Networks, batch: Batch) -> Tensor:
+        """The algorithm's loss, for validation, as d3rlpy gives it only along with an update."""
 
-    def export(self, modules: Any) -> dict[str, np.ndarray]:
+    def export(self, networks: Networks) -> dict[str, np.ndarray]:
         """The weights that the policy needs."""
-        return layers("scores", modules.q_funcs)
+        return layers("scores", networks.trained[:1])
 
     def restore(self, schema: Schema, arrays: Mapping[str, np.ndarray]) -> DensePolicy:
         """Rebuild a policy from its `arrays()`."""
         return DensePolicy(arrays, temperature=0)
 
-    def build(self, n_features: int, n_actions: int) -> Any:
-        """The d3rlpy algorithm, with new networks."""
+    def build(self, n_features: int, n_actions: int) -> tuple[Any, Networks]:
+        """The d3rlpy algorithm, and its new networks."""
         d3rlpy = import_d3rlpy()
+        networks = Networks()
         config = getattr(d3rlpy.algos, self.config_name)(
             batch_size=self.batch_size,
             learning_rate=self.learning_rate,
             gamma=self.gamma,
-            encoder_factory=d3rlpy.models.VectorEncoderFactory(list(self.hidden)),
-            optim_factory=_fused_adam(d3rlpy),
+            **networks.factories(d3rlpy, self.hidden, self.has_q_function),
             **self.config(),
         )
         algo = config.create(device="cpu:0" if self.device == "cpu" else self.device)
         algo.create_impl((n_features,), n_actions)
-        return algo
+        return algo, networks
 
     def fit(self, cohort: Cohort, *, seed: int, validation: Cohort | None = None) -> DensePolicy:
         """Learn a policy.
@@ -115,29 +106,23 @@ class Adapter(NeuralSettings):
         cohort, validation = loop.hold_out(cohort, validation, self, seed)
         scale = reward_scale(cohort)
 
-        def experience(part: Cohort) -> Experience:
-            # d3rlpy moves each batch to the device itself.
-            return Experience(part, scaler, scale, window=1, device="cpu", step_discount=self.step_discount)
+        def experience(part: Cohort, device: str = self.device) -> Experience:
+            return Experience(part, scaler, scale, window=1, device=device, step_discount=self.step_discount)
 
-        batches = experience(cohort).forever(self.batch_size, np.random.default_rng(seed))
+        # d3rlpy takes NumPy arrays, and moves each batch to the device itself.
+        batches = experience(cohort, "cpu").forever(self.batch_size, np.random.default_rng(seed))
         updates_per_pass = math.ceil(cohort.n_steps / self.batch_size)
         with seeded(seed):
-            algo = self.build(cohort.n_features, cohort.n_actions)
-            modules = algo.impl.modules
+            algo, networks = self.build(cohort.n_features, cohort.n_actions)
 
             def update(batch: Batch) -> float:
                 return algo.update(_mini_batch(d3rlpy, batch))["loss"]
 
-            def validation_loss(batch: Batch) -> Tensor:
-                tensors = d3rlpy.TorchMiniBatch.from_batch(
-                    _mini_batch(d3rlpy, batch), algo.gamma, compute_returns_to_go=False, device=self.device
-                )
-                return self.validation_loss(algo.impl, tensors)
-
             advance = loop.over_batches(update, batches)
-            validate = loop.validation_on(validation, experience, partial(loop.mean_loss, validation_loss), self)
-            history = loop.train(_networks(modules), advance, validate, self, updates_per_pass)
-        return self.restore(cohort.schema, self.export(modules) | scaler.arrays() | {"history": history})
+            mean_loss = partial(loop.mean_loss, partial(self.loss, networks))
+            validate = loop.validation_on(validation, experience, mean_loss, self)
+            history = loop.train(networks.trained, advance, validate, self, updates_per_pass)
+        return self.restore(cohort.schema, self.export(networks) | scaler.arrays() | {"history": history})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,6 +144,17 @@ class DQN(Adapter):
     def config(self) -> dict[str, Any]:
         return {"target_update_interval": self.target_period}
 
+    def next_scores(self, networks: Networks, next_obs: Tensor) -> Tensor:
+        """The next action is the one that scores highest here."""
+        return networks.target_values(next_obs)
+
+    def loss(self, networks: Networks, batch: Batch) -> Tensor:
+        next_obs = batch.later.obs[0]
+        next_action = self.next_scores(networks, next_obs).argmax(dim=1)
+        next_value = at(networks.target_values(next_obs), next_action)
+        target = batch.reward + self.gamma * batch.continues * next_value
+        return functional.huber_loss(at(networks.values(batch.now.obs[0]), batch.action), target)
+
 
 @dataclass(frozen=True, kw_only=True)
 class DoubleDQN(DQN):
@@ -171,9 +167,12 @@ class DoubleDQN(DQN):
 
     config_name: ClassVar[str] = "DoubleDQNConfig"
 
+    def next_scores(self, networks: Networks, next_obs: Tensor) -> Tensor:
+        return networks.values(next_obs)
+
 
 @dataclass(frozen=True, kw_only=True)
-class CQL(DQN):
+class CQL(DoubleDQN):
     """d3rlpy's conservative Q-learning: double DQN that lowers the values of actions that the clinicians did not take.
 
     It sees the current observation only and acts greedily. The action mask applies when acting, not in its targets.
@@ -190,6 +189,10 @@ class CQL(DQN):
 
     def config(self) -> dict[str, Any]:
         return super().config() | {"alpha": self.alpha}
+
+    def loss(self, networks: Networks, batch: Batch) -> Tensor:
+        conservative_term = functional.cross_entropy(networks.values(batch.now.obs[0]), batch.action)
+        return super().loss(networks, batch) + self.alpha * conservative_term
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -214,8 +217,16 @@ class BCQ(DQN):
     def config(self) -> dict[str, Any]:
         return super().config() | {"action_flexibility": self.action_flexibility, "beta": NO_LOGIT_PENALTY}
 
-    def export(self, modules: Any) -> dict[str, np.ndarray]:
-        return super().export(modules) | layers("gate", [modules.imitator])
+    def next_scores(self, networks: Networks, next_obs: Tensor) -> Tensor:
+        probs = networks.log_probs(next_obs).exp()
+        likely = probs >= min(self.action_flexibility, 1) * probs.amax(dim=1, keepdim=True)
+        return masked(networks.values(next_obs), likely)
+
+    def loss(self, networks: Networks, batch: Batch) -> Tensor:
+        return super().loss(networks, batch) + _imitation_loss(networks, batch)
+
+    def export(self, networks: Networks) -> dict[str, np.ndarray]:
+        return super().export(networks) | layers("gate", [networks.imitator])
 
     def restore(self, schema: Schema, arrays: Mapping[str, np.ndarray]) -> DensePolicy:
         return DensePolicy(arrays, temperature=0, gate_share=min(self.action_flexibility, 1))
@@ -234,6 +245,7 @@ class BC(Adapter):
     """
 
     config_name: ClassVar[str] = "DiscreteBCConfig"
+    has_q_function: ClassVar[bool] = False
     gamma: Fraction = 1.0
 
     @property
@@ -243,11 +255,8 @@ class BC(Adapter):
     def config(self) -> dict[str, Any]:
         return {"beta": NO_LOGIT_PENALTY}
 
-    def validation_loss(self, impl: Any, batch: Any) -> Tensor:
-        return impl.compute_loss(batch.observations, batch.actions).loss
-
-    def export(self, modules: Any) -> dict[str, np.ndarray]:
-        return layers("scores", [modules.imitator])
+    def loss(self, networks: Networks, batch: Batch) -> Tensor:
+        return _imitation_loss(networks, batch)
 
     def restore(self, schema: Schema, arrays: Mapping[str, np.ndarray]) -> DensePolicy:
         return DensePolicy(arrays, temperature=1)

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from itertools import islice
 
 import gymnasium as gym
 import numpy as np
@@ -10,9 +11,11 @@ import torch
 
 import ns_agents
 import ns_envs
+from ns_agents.algos.d3rlpy_adapter import _mini_batch
 from ns_agents.bench.runs.plan import setting_names
 from ns_agents.contract import awkward_cohort
-from ns_agents.quiet import seeded
+from ns_agents.neural.batches import Experience
+from ns_agents.quiet import import_d3rlpy, seeded
 from ns_envs.policy import logged_probs
 from tests.toys import Delayed, cohort_of
 
@@ -67,10 +70,22 @@ def test_a_cut_off_stay_bootstraps_and_an_ending_does_not():
 def test_the_exported_policy_acts_as_d3rlpy_does(name):
     agent, obs = ns_agents.make(name).agent, np.random.default_rng(0).normal(0, 5, (200, 3)).astype(np.float32)
     with seeded(0):
-        algo = agent.build(3, 6)
+        algo, networks = agent.build(3, 6)
     unchanged = ns_envs.Scaler(np.zeros(3, np.float32), np.ones(3, np.float32))
-    policy = agent.restore(None, agent.export(algo.impl.modules) | unchanged.arrays())
+    policy = agent.restore(None, agent.export(networks) | unchanged.arrays())
     assert (policy.step(obs, None, np.ones((200, 6), bool), None)[0].argmax(axis=1) == algo.predict(obs)).all()
+
+
+@pytest.mark.parametrize("name", ["d3_dqn", "d3_ddqn", "cql", "bcq", "bc"])
+def test_the_validation_loss_is_the_one_that_d3rlpy_minimises(name):
+    agent = ns_agents.make(name, gamma=0.9, learning_rate=0.01).agent
+    cohort = ns_envs.load_task("oxygen", n_patients=20).train
+    experience = Experience(cohort, ns_envs.Scaler.fit(cohort.obs), 10.0, window=1, device="cpu")
+    with seeded(0):
+        algo, networks = agent.build(cohort.n_features, cohort.n_actions)
+    for batch in islice(experience.forever(64, np.random.default_rng(0)), 8):  # the target network falls behind
+        ours = agent.loss(networks, batch).item()
+        assert ours == pytest.approx(algo.update(_mini_batch(import_d3rlpy(), batch))["loss"], rel=1e-5)
 
 
 def test_stock_ppo_comes_close_to_the_smart_optimum():
