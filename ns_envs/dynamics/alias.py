@@ -8,6 +8,7 @@ from scipy import sparse
 from ns_envs.numerics import as_index
 
 SMALLEST_TOTAL = 1e-300  # so that an empty row divides without a warning
+COLUMNS_PER_SLOT = np.int64(2)  # a Python int would add slowly to a NumPy bool
 
 
 class RowSampler:
@@ -37,7 +38,7 @@ class RowSampler:
         """A column for each `row`, decided by a `uniform` number from 0 to 1."""
         point = self._first_slot[row] + uniform * self._n_slots[row]
         slot = as_index(point)
-        return self._own_and_alias[2 * slot + as_index(point >= self._alias_from[slot])]
+        return self._own_and_alias[COLUMNS_PER_SLOT * slot + (point >= self._alias_from[slot])]
 
 
 def _level_slots(height: np.ndarray, columns: np.ndarray, first_slot: np.ndarray, n_slots: np.ndarray) -> np.ndarray:

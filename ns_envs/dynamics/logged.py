@@ -30,7 +30,10 @@ class LoggedDynamics(Dynamics):
         self.masked = not cohort.allowed.all()
         obs = np.vstack([cohort.obs, cohort.final_obs])
         self._obs = obs if impute is None else impute.fill(obs)
-        self._masks = np.vstack([cohort.allowed, np.ones((len(cohort), cohort.n_actions), bool)])
+        # States past the end of this table get its last row, which allows all. Without masks that is its only row.
+        self._masks = np.vstack(
+            [cohort.allowed if self.masked else cohort.allowed[:0], np.ones(cohort.n_actions, bool)]
+        )
         self._next_state = np.where(cohort.ends, cohort.n_steps + cohort.stay_of_row, np.arange(cohort.n_steps) + 1)
         self._terminated = cohort.ends & cohort.terminated[cohort.stay_of_row]
         self._truncated = cohort.ends & ~self._terminated
@@ -42,7 +45,7 @@ class LoggedDynamics(Dynamics):
         return self._obs.take(state, 0)
 
     def allowed(self, state: Any) -> np.ndarray:
-        return self._masks.take(state, 0)
+        return self._masks.take(state, 0, None, "clip")
 
     def transition_at(self, row: Any) -> Transition:
         """What followed a logged row."""

@@ -37,7 +37,10 @@ class NurseSpecialist(gym.Wrapper[np.ndarray, Any, np.ndarray, Any], gym.utils.R
             raise InputError("NurseSpecialist wraps an env with Box observations and Discrete actions.")
         self.request_cost = request_cost
         self.n_treatments = int(treatments.n)
-        self._one_hot = list(np.eye(self.n_treatments + 1, self.n_treatments, dtype=np.float32))  # row -1 is zeros
+        one_hot = np.eye(self.n_treatments + 1, self.n_treatments, dtype=np.float32)  # row -1 is zeros
+        # For each previous treatment, an observation with room for the features. Filling it is quicker than joining.
+        self._blank_obs = list(np.pad(one_hot, ((0, 0), (features.low.size, 0))))
+        self._features = slice(features.low.size)
         low = np.append(features.low, np.zeros(self.n_treatments, np.float32))
         high = np.append(features.high, np.ones(self.n_treatments, np.float32))
         self.observation_space = gym.spaces.Box(low, high, dtype=np.float32)
@@ -81,9 +84,11 @@ class NurseSpecialist(gym.Wrapper[np.ndarray, Any, np.ndarray, Any], gym.utils.R
             mask = np.ones(self.n_treatments, np.int8)
         self._treatment_mask = mask
         self.nurse_decides = previous >= 0 and bool(mask[previous])
-        info.update(self._counts)
+        info |= self._counts
         info["prev_action"] = previous
         info["nurse_decides"] = self.nurse_decides
         info["treatment_mask"] = mask
         info["action_mask"] = (NURSE_MASK.copy(), np.asarray(mask, np.int8))
-        return np.concatenate((obs, self._one_hot[previous])), info
+        joined = self._blank_obs[previous].copy()
+        joined[self._features] = obs
+        return joined, info

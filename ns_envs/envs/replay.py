@@ -30,6 +30,7 @@ class Replay(LoggedDynamics):
         self._stay = np.append(cohort.stay_of_row, np.arange(len(cohort)))
         never_logged = np.bincount(cohort.actions, minlength=cohort.n_actions) == 0
         self._mismatch_truncates = never_logged | (on_mismatch == "truncate")  # for each action
+        self._may_truncate = bool(self._mismatch_truncates.any())
 
     def describe(self, state: Any) -> dict[str, Any]:
         return {"logged_action": self._logged_action[state], "row": self._row[state], "stay": self._stay[state]}
@@ -49,11 +50,14 @@ class Replay(LoggedDynamics):
         row = state
         if self.on_mismatch == "resample":
             match = self._matches.draw(state, action, rng)
-            row = state + (match - state) * mismatch  # quicker than np.where on one patient
+            row = np.where(mismatch, match, state) if mismatch.ndim else match
+        transition = self.transition_at(row)
+        if not self._may_truncate:
+            return transition
         truncated = mismatch & self._mismatch_truncates[action]
         if not any_patient(truncated):
-            return self.transition_at(row)
-        return transition_where(truncated, (state, 0.0, False, True), self.transition_at(row))
+            return transition
+        return transition_where(truncated, (state, 0.0, False, True), transition)
 
     @cached_property
     def _matches(self) -> Matches:

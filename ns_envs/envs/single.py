@@ -98,7 +98,7 @@ class TreatmentEnv(gym.Env[np.ndarray, Any]):
         dynamics = self.dynamics
         state = self._state
         obs = dynamics.observe(state, rng)
-        info.update(dynamics.describe(state))
+        info |= dynamics.describe(state)
         info["action_mask"] = dynamics.allowed(state).view(MASK_TYPE)
         if self.render_mode:
             self._chart.append((obs.copy(), self._prev_action))

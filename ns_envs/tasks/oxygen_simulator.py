@@ -34,6 +34,7 @@ from ns_envs.tasks.oxygen_parameters import Parameters
 INJURY = N_FEATURES
 SCORE = N_FEATURES + 1
 DRIFTS_PER_ACTION = np.int64(2)  # without failure, and with it; a Python int would add slowly to a NumPy bool
+ALL_ALLOWED = np.ones(len(ACTIONS), bool)  # for one patient, a copy is much quicker than a new array
 
 # Assumed, so that neither fixed treatment beats the clinicians. The harms are log-odds of death an hour.
 UNTREATED_HARM = 0.06
@@ -107,13 +108,13 @@ class OxygenSimulator(Simulator):
         return np.minimum(np.maximum(obs, LOWEST, out=obs), HIGHEST, out=obs)
 
     def allowed(self, state: np.ndarray) -> np.ndarray:
-        return ~np.zeros((*state.shape[:-1], len(ACTIONS)), bool)  # quicker than np.ones
+        return ALL_ALLOWED.copy() if state.ndim == 1 else np.ones((len(state), len(ACTIONS)), bool)
 
     def advance(self, state: Any, action: Any, prev_action: Any, rng: np.random.Generator) -> Transition:
         batch = state.shape[:-1]
         in_failure = state.T[SCORE] > 0
         next_state = state.dot(self._course)
-        next_state += rng.standard_normal((*batch, N_COURSE)).dot(self._noise)
+        next_state += rng.standard_normal((*batch, N_COURSE) if batch else N_COURSE).dot(self._noise)
         next_state += self._drift[DRIFTS_PER_ACTION * action + in_failure]
         ended = next_state.T[HOUR] >= HORIZON
         if not (ended.any() if batch else ended):
