@@ -1,5 +1,6 @@
 """Small array routines that the dynamics and the fitted models share."""
 
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 POINTS_PER_BLOCK = 512  # so that a block of distances stays in the processor's cache
+CELLS_PER_BLOCK = 500_000  # so that a copy of a block needs no new memory from the system, which is slow to give it
 FLOAT32_DIGITS = 7
 SMALLEST_WRITTEN = 1e-15  # down to here, a reading's digits are scaled by an exact power of ten
 
@@ -77,6 +79,12 @@ def at_most(limit: int, n: int) -> np.ndarray:
     if n <= limit:
         return np.arange(n)
     return np.sort(np.random.default_rng(0).choice(n, limit, replace=False))
+
+
+def row_blocks(n_rows: int, width: int) -> Iterator[slice]:
+    """Slices that cut a table into blocks of rows, so that its temporary copies stay small."""
+    size = 1 + CELLS_PER_BLOCK // max(width, 1)
+    return (slice(first, first + size) for first in range(0, n_rows, size))
 
 
 def following(per_row: np.ndarray, ends: np.ndarray) -> np.ndarray:

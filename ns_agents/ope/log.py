@@ -38,6 +38,9 @@ class Log:
         prognosis: Each step's held-out return to go under usual care.
         follow_up: Each step's inverse probability of censoring weight.
         states: A number for each step's observation, if observations recur.
+        learned_probs: `[steps, actions]` from the history alone, where recorded propensities leave the other actions'
+            open. Otherwise None.
+        endpoints: Each of the cohort's endpoints that enough patients have, with a prognosis of its own.
     """
 
     def __init__(
@@ -79,6 +82,10 @@ class Log:
             self.propensities = np.maximum(self.of_logged_actions(self.usual_probs), self.positivity_bound)
         self.prognosis = self.models.prognosis(prognosis)
         self.follow_up = self.models.follow_up_weights
+        self.learned_probs = self.models.clinicians() if self._settled_probs is None else None
+        # Fitted now, as each takes much memory for a while, and later a policy's arrays would add to that.
+        self.endpoints = {name: self._endpoint(name) for name in cohort.endpoints if can_be_reported(cohort, name)}
+        self.models.free_memory()
 
     def of_logged_actions(self, probs: np.ndarray) -> np.ndarray:
         return probs[np.arange(self.cohort.n_steps), self.cohort.actions]
@@ -115,11 +122,6 @@ class Log:
         return settled_by_the_records(self.cohort, self.states) if self.usual_probs is None else self.usual_probs
 
     @cached_property
-    def learned_probs(self) -> np.ndarray | None:
-        """`[steps, actions]` from the history alone, where recorded propensities leave the other actions' open."""
-        return self.models.clinicians() if self._settled_probs is None else None
-
-    @cached_property
     def known_probs(self) -> np.ndarray:
         """`[steps, actions]`: the clinicians' chance of every action, as well as it is known."""
         if self._settled_probs is not None:
@@ -134,11 +136,6 @@ class Log:
         rewards = self.cohort.rewards
         return Outcome(self.cohort, rewards, self.prognosis, weights, self.never_followed, self.hidden_by_the_limit)
 
-    @cached_property
-    def endpoints(self) -> dict[str, Outcome]:
-        """Each of the cohort's endpoints that enough patients have, with a prognosis of its own."""
-        return {name: self._endpoint(name) for name in self.cohort.endpoints if can_be_reported(self.cohort, name)}
-
     def _endpoint(self, name: str) -> Outcome:
         cohort, training = self.cohort, self._training
         amounts, is_unknown = with_gaps_filled(cohort, name)
@@ -148,7 +145,7 @@ class Log:
                 training = training.replace(rewards=with_gaps_filled(training, name)[0])
             else:
                 training = None
-            prognosis = LogModels(cohort.replace(rewards=amounts), training, self.seed).prognosis(self._regressor)
+            prognosis = self.models.with_rewards(amounts, training).prognosis(self._regressor)
         else:
             prognosis = cohort.sum_to_go(amounts) - factor * (cohort.returns_to_go() - self.prognosis)
         unknown = self.never_followed | (is_unknown & ~drops_out(cohort))

@@ -17,9 +17,8 @@ from scipy import linalg
 from ns_agents.ope.basis import Basis
 from ns_agents.ope.influence import Linearised, effective_patients
 from ns_agents.ope.log import Log
-from ns_envs.numerics import following
+from ns_envs.numerics import following, row_blocks
 
-BLOCK_CELLS = 4_000_000  # features in memory at a time
 # The columns of a solution: the coefficients of the weights, of Q, and from there on of Q without each fold.
 WEIGHTS, Q, Q_WITHOUT_FOLD = range(3)
 
@@ -104,5 +103,4 @@ def _fit(log: Log, ratios: np.ndarray, of_actions: np.ndarray, of_states: np.nda
 
 
 def _blocks(rows: np.ndarray, width: int) -> Iterator[np.ndarray]:
-    size = BLOCK_CELLS // width
-    return (rows[first : first + size] for first in range(0, len(rows), size))
+    return (rows[block] for block in row_blocks(len(rows), width))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ns_envs.numerics import at_most
+from ns_envs.numerics import at_most, row_blocks
 
 VALIDATION_FOLDS = 5  # one of them validates
 
@@ -21,6 +21,25 @@ class Split(NamedTuple):
     fit: np.ndarray
     validate: np.ndarray
     predict: np.ndarray
+
+
+class LazyRows:
+    """A table whose rows are worked out when they are asked for. No learner needs them all at once.
+
+    Args:
+        rows_at: From some positions to those rows.
+        n_rows: How many there are.
+    """
+
+    def __init__(self, rows_at: Callable[[np.ndarray], np.ndarray], n_rows: int) -> None:
+        self._rows_at = rows_at
+        self.shape = (n_rows, rows_at(np.arange(0)).shape[1])
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        table = np.empty((len(rows), self.shape[1]), np.float32)
+        for block in row_blocks(*table.shape):
+            table[block] = self._rows_at(rows[block])
+        return table
 
 
 @dataclass(frozen=True)
@@ -40,7 +59,7 @@ class Dataset:
             treatments less well than theirs, so its logit is shrunk only where that is clearly better.
     """
 
-    inputs: np.ndarray
+    inputs: np.ndarray | LazyRows
     n_present: int
     target: np.ndarray
     groups: np.ndarray | None = None
@@ -53,6 +72,20 @@ class Dataset:
     def affordable(self, rows: np.ndarray, width: int = 0) -> np.ndarray:
         """As many of `rows` as one fit has time for, on `width` columns or else on all."""
         return rows[at_most(min(self.max_rows, MAX_FIT_CELLS // (width or self.inputs.shape[1])), len(rows))]
+
+    def predictions(self, model: Callable[..., np.ndarray], split: Split) -> np.ndarray:
+        """A model's answers, for every row that a learner then reads, and 0 for the others.
+
+        Those are the rows to validate on and to predict, and if there are groups, those that their counts rest on.
+        """
+        wanted = np.concatenate([split.validate, split.predict] if self.groups is None else split)
+        classes = () if self.allowed is None else self.allowed.shape[1:]
+        answers = np.zeros((len(self.target), *classes))
+        for block in row_blocks(len(wanted), self.inputs.shape[1]):
+            rows = wanted[block]
+            masks = () if self.allowed is None else (self.allowed[rows],)
+            answers[rows] = model(self.inputs[rows], *masks)
+        return answers
 
 
 class Prediction(NamedTuple):

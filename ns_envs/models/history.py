@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.signal import lfilter
 
 from ns_envs.cohort import Cohort
 from ns_envs.models.predictors import Linear
@@ -22,6 +21,7 @@ MAX_DEVIATIONS = 5.0
 # Counts can stand for a state only if most steps share their observation with another.
 MAX_UNIQUE_SHARE = 0.2
 MAX_STATES = 20_000  # so that a table of states, actions and steps fits in memory
+SUM_DECIMALS = 6  # sums are rounded, or a tree could split on the order in which equal amounts were added
 ROUNDING = 1e-5  # a spread that is this small beside the values is float32's error
 
 
@@ -34,6 +34,18 @@ class History:
     """
 
     cohort: Cohort
+
+    def lend_to(self, other: "History") -> None:
+        """Spare the history of the same stays with other rewards the summaries that are the same."""
+        shared = vars(self) | {"cohort": other.cohort}
+        is_remembered = ~self.cohort.ends
+        if not np.array_equal(self.cohort.rewards[is_remembered], other.cohort.rewards[is_remembered]):
+            shared.pop("earlier_readings", None)
+        vars(other).update(shared)
+
+    @property
+    def steps(self) -> np.ndarray:
+        return self.cohort.steps
 
     @cached_property
     def action_order(self) -> np.ndarray:
@@ -82,8 +94,8 @@ class History:
     def changing_readings(self) -> np.ndarray:
         """The readings that change within a stay."""
         cohort = self.cohort
-        changes = (self.readings != self.previous(self.readings))[cohort.steps > 0].any(axis=0)
-        return main_directions(self.readings[:, changes], MAX_REMEMBERED)
+        changes = (self.readings[1:] != self.readings[:-1]).any(axis=0, where=~cohort.ends[:-1, None])
+        return main_directions(self.readings.compress(changes, axis=1), MAX_REMEMBERED)
 
     @cached_property
     def earlier_readings(self) -> np.ndarray:
@@ -93,8 +105,11 @@ class History:
         if len(rewards) and rewards.std() > 0:
             scaled = (self.cohort.rewards - rewards.mean()) / rewards.std()
             remembered = np.column_stack([remembered, scaled.astype(np.float32)])
-        so_far = self._decayed_sum(remembered, 1.0) / np.maximum(self.cohort.steps, 1)[:, None]
-        return np.hstack([self.previous(remembered), self.recent_mean(remembered), so_far], dtype=np.float32)
+        earlier = np.empty((self.cohort.n_steps, 3, remembered.shape[1]), np.float32)
+        earlier[:, 0] = self.previous(remembered)
+        earlier[:, 1] = self.recent_mean(remembered)
+        earlier[:, 2] = self._decayed_sum(remembered, 1.0, divisor=np.maximum(self.cohort.steps, 1))
+        return earlier.reshape(self.cohort.n_steps, -1)
 
     def previous(self, values: np.ndarray) -> np.ndarray:
         """The row before in the same stay; 0 at a first step."""
@@ -104,22 +119,24 @@ class History:
 
     def recent_mean(self, values: np.ndarray) -> np.ndarray:
         """The exponentially weighted mean of the earlier rows of the stay."""
-        return ((1 - RECENT_DECAY) * self._decayed_sum(values, RECENT_DECAY)).astype(np.float32)
+        return self._decayed_sum(values, RECENT_DECAY, divisor=1 / (1 - RECENT_DECAY))
 
     def running_total(self, values: np.ndarray) -> np.ndarray:
         """The sum over the earlier rows of the stay, in units that give a sum of noise about unit spread."""
         typical_length = self.cohort.n_steps / len(self.cohort)
-        return (self._decayed_sum(values, 1.0) / np.sqrt(typical_length)).astype(np.float32)
+        return self._decayed_sum(values, 1.0, divisor=np.sqrt(typical_length))
 
-    def _decayed_sum(self, values: np.ndarray, decay: float) -> np.ndarray:
-        """One filter runs down all the rows. What it carried into each stay is then taken out."""
-        cohort = self.cohort
-        if not values.shape[1]:
-            return values
-        through_stays = lfilter([0, 1], [1, -decay], values, axis=0)
-        carried = through_stays[cohort.first_rows][cohort.stay_of_row]
-        # Rounding removes the last trace of the other stays, which a tree could otherwise split on.
-        return (through_stays - carried * (decay**cohort.steps)[:, None]).round(6) + 0.0
+    def _decayed_sum(self, values: np.ndarray, decay: float, divisor: np.ndarray | float) -> np.ndarray:
+        """The decayed sum of the earlier rows of the stay, over a `divisor` for all rows or for each."""
+        divisors = np.broadcast_to(divisor, len(values))
+        sums = np.empty(values.shape, np.float32)
+        running = np.zeros((len(self.cohort), values.shape[1]))
+        for _, rows in self.cohort.rows_by_step():
+            running = running[: len(rows)]
+            sums[rows] = running.round(SUM_DECIMALS) / divisors[rows, None]
+            running *= decay
+            running += values[rows]
+        return sums
 
 
 def readings_of(obs: np.ndarray, scaler: Scaler, gappy: np.ndarray) -> np.ndarray:
@@ -140,11 +157,15 @@ def comparable(obs: np.ndarray) -> np.ndarray:
 
 def standardised(columns: np.ndarray) -> np.ndarray:
     """The columns that vary, with mean 0 and unit spread, as float32."""
-    columns = columns[:, columns.max(axis=0) > columns.min(axis=0)]
-    centred = (columns - columns.mean(axis=0, dtype=float)).astype(np.float32)
+    highest = columns.max(axis=0)
+    lowest = columns.min(axis=0)
+    centred = np.subtract(columns, columns.mean(axis=0, dtype=float), out=np.empty(columns.shape, np.float32))
     spread = np.sqrt(np.einsum("ij,ij->j", centred, centred, dtype=float) / len(centred))
-    real = spread > ROUNDING * np.abs(columns).max(axis=0, initial=0)
-    return centred[:, real] / spread[real].astype(np.float32)
+    varies = (highest > lowest) & (spread > ROUNDING * np.maximum(np.abs(highest), np.abs(lowest)))
+    if not varies.all():
+        centred = centred.compress(varies, axis=1)
+    centred /= spread[varies].astype(np.float32)
+    return centred
 
 
 def main_directions(columns: np.ndarray, limit: int) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg, sparse, special
 
 from ns_envs.models.history import standardised
-from ns_envs.numerics import ridge
+from ns_envs.numerics import ridge, row_blocks
 
 ROUNDING = 1e-3  # of a column's spread: a smaller residual is no variation at all
 
@@ -24,39 +24,55 @@ class Conditioned:
     """
 
     def __init__(self, targets: np.ndarray, cells: np.ndarray, known: np.ndarray, patients: np.ndarray) -> None:
-        self._cells = np.unique(cells, return_inverse=True)[1]
-        self._by_patient = _members(patients)
-        self._known = known.astype(float)
-        self._by_cell = _members(self._cells)
-        self._cell_sizes = self._by_cell.sum(axis=1)[:, None]
-        within = self._within_cells(self._known)
-        self._inverse_gram = linalg.pinvh(within.T @ within, atol=ROUNDING**2 * len(cells))
+        self._order = np.argsort(cells, kind="stable")  # all that is kept has its rows in this order
+        self._cells = np.unique(cells, return_inverse=True)[1][self._order]
+        self._patients = patients[self._order]
+        self._known = known[self._order]
+        self._cell_means = _sums_by(self._cells, 1 / np.bincount(self._cells)[self._cells])
+        self._blocks = list(row_blocks(*known.shape))
+        self._inverse_gram = linalg.pinvh(self._gram_within_cells(), atol=ROUNDING**2 * len(cells))
         # A cell's plain mean would hold a stay's later rows, and tie them to its earlier ones. So targets are held
         # against later rows and suspects against earlier ones (forward deviations: Arellano and Bover, 1995).
-        self._targets = _less_earlier_mean(self._adjusted(targets)[::-1], self._cells[::-1])[::-1]
+        self._targets = _less_earlier_mean(self._adjusted(targets)[::-1], -self._cells[::-1])[::-1]
 
     def z_scores(self, suspects: np.ndarray, also_known: np.ndarray) -> np.ndarray:
         """One for each suspect and target that still vary once the known, and `also_known`, are taken out."""
         suspects = self._adjusted(suspects)
-        also_known = self._adjusted(also_known)
-        suspects -= also_known @ ridge(self._within_cells(also_known), suspects, ROUNDING)
+        if also_known.shape[1]:
+            also_known = self._adjusted(also_known)
+            suspects -= also_known @ ridge(self._within_cells(also_known), suspects, ROUNDING)
         suspects = _less_earlier_mean(suspects, self._cells)
+        sizes = np.sqrt(np.einsum("ij,ij->j", suspects, suspects))
         scores = [np.zeros(0)]
         for target in self._targets.T:
-            products = self._by_patient @ (suspects * target[:, None])
+            products = _sums_by(self._patients, target) @ suspects
             # Where both are rare events the sandwich variance is far too small, so that under independence is a floor.
-            if_independent = np.linalg.norm(suspects, axis=0) * target.std()
+            if_independent = sizes * target.std()
             scores.append(products.sum(axis=0) / np.maximum(np.linalg.norm(products, axis=0), if_independent))
         return np.concatenate(scores)
 
+    def _gram_within_cells(self) -> np.ndarray:
+        means = np.zeros((self._cell_means.shape[0], self._known.shape[1]))
+        for block in self._blocks:
+            means += self._cell_means[:, block] @ self._known[block]
+        gram = np.zeros((means.shape[1], means.shape[1]))
+        for block in self._blocks:
+            within = self._known[block] - means[self._cells[block]]
+            gram += within.T @ within
+        return gram
+
     def _within_cells(self, columns: np.ndarray) -> np.ndarray:
-        return columns - (self._by_cell @ columns / self._cell_sizes)[self._cells]
+        return columns - (self._cell_means @ columns)[self._cells]
 
     def _adjusted(self, columns: np.ndarray) -> np.ndarray:
-        """The columns less their regression, within cells, on the known ones."""
-        columns = standardised(columns).astype(float)
-        slopes = self._inverse_gram @ (self._known.T @ self._within_cells(columns))
-        return columns - self._known @ slopes
+        """The columns in the order of the cells, less their regression, within cells, on the known ones."""
+        columns = standardised(columns)[self._order].astype(float)
+        means = self._cell_means @ columns
+        moments = sum(self._known[block].T @ (columns[block] - means[self._cells[block]]) for block in self._blocks)
+        slopes = self._inverse_gram @ moments
+        for block in self._blocks:
+            columns[block] -= self._known[block] @ slopes
+        return columns
 
 
 def bonferroni(z_scores: np.ndarray) -> float:
@@ -66,18 +82,24 @@ def bonferroni(z_scores: np.ndarray) -> float:
     return float(min(2 * len(z_scores) * special.ndtr(-np.abs(z_scores).max()), 1))
 
 
-def _members(groups: np.ndarray) -> sparse.csr_array:
-    return sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
+def _sums_by(groups: np.ndarray, weights: np.ndarray) -> sparse.csc_array:
+    """The matrix that adds up the weighted rows of each group."""
+    return sparse.csc_array((weights, groups, np.arange(len(groups) + 1)))
 
 
 def _less_earlier_mean(columns: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    """Each row less the mean of its cell's earlier rows, scaled to equal variance. Constant columns are dropped."""
-    order = np.argsort(cells, kind="stable")
-    ordered = columns[order]
-    first = np.searchsorted(cells[order], cells[order])
+    """Each row less the mean of its cell's earlier rows, scaled to equal variance. Constant columns are dropped.
+
+    `cells` must be in rising order, and `columns` is overwritten.
+    """
+    first = np.searchsorted(cells, cells)
     n_earlier = (np.arange(len(cells)) - first)[:, None]
-    totals = ordered.cumsum(axis=0) - ordered
     spread = np.sqrt(np.maximum(n_earlier * (n_earlier + 1), 1))
-    deviations = np.empty_like(ordered)
-    deviations[order] = (n_earlier * ordered - (totals - totals[first])) / spread
-    return deviations[:, deviations.std(axis=0) > ROUNDING]
+    totals = columns.cumsum(axis=0)
+    totals -= columns
+    for block in row_blocks(*columns.shape):
+        earlier_total = totals[block] - totals[first[block]]
+        columns[block] = (n_earlier[block] * columns[block] - earlier_total) / spread[block]
+    variances = np.einsum("ij,ij->j", columns, columns) / len(columns) - columns.mean(axis=0) ** 2
+    varies = variances > ROUNDING**2
+    return columns if varies.all() else columns.compress(varies, axis=1)

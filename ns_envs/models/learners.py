@@ -5,6 +5,7 @@ discrete Super Learner (van der Laan, Polley and Hubbard, 2007), with candidates
 """
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -29,6 +30,8 @@ MAX_TREES = 200
 LOGIT_ITERATIONS, LOGIT_TOLERANCE = 50, 3e-4
 PATIENCE = 4
 
+Scores = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from some rows' inputs and their positions
+
 
 def log_loss(probs: np.ndarray, target: np.ndarray) -> float:
     return float(-_log_likelihoods(probs, target).sum() / max(len(target), 1))
@@ -52,16 +55,9 @@ def classify(data: Dataset, split: Split, linear_only: bool = False) -> Predicti
         return log_loss(probs, data.target[validate])
 
     model = _logit(data, split.fit, data.affordable(validate))
-    probs = model(data.inputs, allowed)
     if data.boosts and not linear_only and allowed.shape[1] > 1:
-        scores = predictors.log_probs(probs)
-        if allowed.shape[1] == 2:  # one tree a round is enough
-            trees = _boosted(data, fit, validate, scores[:, 1] - scores[:, 0], {"objective": "binary"})
-        else:
-            trees = _boosted(data, fit, validate, scores, {"objective": "multiclass", "num_class": allowed.shape[1]})
-        if trees is not None:
-            model = replace(model, trees=trees)
-            probs = predictors.boosted_probs(probs, trees(data.inputs), allowed)
+        model = replace(model, trees=_boosted_logit(data, fit, validate, model))
+    probs = data.predictions(model, split)
     if linear_only or data.groups is None:
         return Prediction(probs[split.predict], loss(probs[validate]), model)
 
@@ -105,12 +101,10 @@ def regress(data: Dataset, split: Split) -> Prediction:
     def loss(values: np.ndarray) -> float:
         return squared_loss(values, data.target[validate])
 
-    model = Regressor(_ridge(data, fit, data.affordable(validate)))
-    values = model(data.inputs)
-    trees = _boosted(data, fit, validate, values, {"objective": "l2"})
-    if trees is not None:
-        model = replace(model, trees=trees)
-        values += trees(data.inputs)[:, 0]
+    linear = _ridge(data, fit, data.affordable(validate))
+    trees = _boosted(data, fit, validate, lambda inputs, _: linear(inputs), {"objective": "l2"})
+    model = Regressor(linear, trees)
+    values = data.predictions(model, split)
     if data.groups is None:
         return Prediction(values[split.predict], loss(values[validate]), model)
     groups = data.groups
@@ -172,7 +166,7 @@ def _logit(data: Dataset, fit: np.ndarray, validate: np.ndarray) -> Classifier:
         model = LogisticRegression(C=inverse_penalty, max_iter=LOGIT_ITERATIONS, tol=LOGIT_TOLERANCE)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # stopping early only shrinks
-            model.fit(data.inputs[rows, :width], data.target[rows])
+            model.fit(data.inputs[rows][:, :width], data.target[rows])
         return Classifier(_log_odds(model, n_classes), floor)
 
     def loss(candidate: Classifier) -> float:
@@ -210,32 +204,51 @@ def _ridge(data: Dataset, fit: np.ndarray, validate: np.ndarray) -> Linear:
     if not len(validate):
         return Linear(np.zeros(0, np.float32), np.asarray(centre))
     targets = np.tile((data.target[fit] - centre)[:, None], len(RIDGE_PENALTIES))  # one fit tries every penalty
+    inputs = data.inputs[fit]
     candidates: list[Linear] = []
     for width in sorted({data.n_present, data.inputs.shape[1]}):
-        ridges = Ridge(RIDGE_PENALTIES).fit(data.inputs[fit, :width].astype(float), targets)
+        ridges = Ridge(RIDGE_PENALTIES, copy_X=False).fit(inputs[:, :width].astype(float), targets)
         candidates += map(Linear, ridges.coef_.astype(np.float32), ridges.intercept_ + centre)
     held_out = data.inputs[validate]
     return min(candidates, key=lambda candidate: squared_loss(candidate(held_out), data.target[validate]))
 
 
+def _boosted_logit(data: Dataset, fit: np.ndarray, validate: np.ndarray, logit: Classifier) -> Trees | None:
+    """Trees to add to a logit's log odds."""
+    assert data.allowed is not None
+    allowed = data.allowed
+
+    def log_probs(inputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return predictors.log_probs(logit(inputs, allowed[rows]))
+
+    def log_odds(inputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return np.diff(log_probs(inputs, rows))[:, 0]
+
+    if allowed.shape[1] == 2:  # one tree a round is enough
+        return _boosted(data, fit, validate, log_odds, {"objective": "binary"})
+    return _boosted(data, fit, validate, log_probs, {"objective": "multiclass", "num_class": allowed.shape[1]})
+
+
 def _boosted(
-    data: Dataset, fit: np.ndarray, validate: np.ndarray, scores: np.ndarray, objective: dict[str, Any]
+    data: Dataset, fit: np.ndarray, validate: np.ndarray, scores_of: Scores, objective: dict[str, Any]
 ) -> Trees | None:
-    """As many rounds of LightGBM, added to `scores`, as lower the validation loss. None if none does."""
+    """As many rounds of LightGBM, added to a first model's scores, as lower the validation loss. None if none does."""
     import lightgbm
 
     validate = data.affordable(validate)
     if min(len(fit), len(validate)) < LIGHTGBM_SETTINGS["min_data_in_leaf"]:
         return None
 
-    def dataset(inputs: np.ndarray, rows: np.ndarray, reference: Any = None) -> Any:
+    def dataset(inputs: np.ndarray, rows: np.ndarray, scores: np.ndarray, reference: Any = None) -> Any:
         target = data.target[rows]
-        return lightgbm.Dataset(inputs, target, init_score=scores[rows], reference=reference, params=LIGHTGBM_SETTINGS)
+        return lightgbm.Dataset(inputs, target, init_score=scores, reference=reference, params=LIGHTGBM_SETTINGS)
 
-    inputs = data.inputs[fit] if data.protected is None else on_grid(data.inputs[fit])
-    training = dataset(inputs, fit)
+    exact = data.inputs[fit]
+    inputs = exact if data.protected is None else on_grid(exact)
+    training = dataset(inputs, fit, scores_of(exact, fit))
     booster = lightgbm.Booster(LIGHTGBM_SETTINGS | objective, training)
-    booster.add_valid(dataset(data.inputs[validate], validate, training), "validation")
+    held_out = data.inputs[validate]
+    booster.add_valid(dataset(held_out, validate, scores_of(held_out, validate), training), "validation")
     losses = [booster.eval_valid()[0][2]]
     while len(losses) <= max(MAX_TREES // booster.num_model_per_iteration(), PATIENCE):
         if len(losses) - np.argmin(losses) > PATIENCE:

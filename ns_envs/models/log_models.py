@@ -14,8 +14,9 @@ import numpy as np
 from ns_envs.cohort import Cohort
 from ns_envs.errors import InputError
 from ns_envs.models import clinicians, learners
+from ns_envs.models.chart import Summary
 from ns_envs.models.clinicians import FEW_ACTIONS, MAX_INTERACTING_READINGS
-from ns_envs.models.datasets import VALIDATION_FOLDS, Dataset, Learner, Split
+from ns_envs.models.datasets import VALIDATION_FOLDS, Dataset, LazyRows, Learner, Split
 from ns_envs.models.history import History, main_directions
 from ns_envs.models.positivity import expected_after_previous, holes
 from ns_envs.numerics import group_means
@@ -41,12 +42,26 @@ class LogModels:
 
     def __init__(self, cohort: Cohort, training: Cohort | None = None, seed: int = 0) -> None:
         self.cohort = cohort
+        self._seed = seed
         self.history = History(cohort)
         self._pooled = self.history if training is None else History(_joined(cohort, training))
         n_patients = cohort.patient_codes.max() + 1
         wanted = np.clip(1 + CHOICES_FOR_ALL_FOLDS // (self._pooled.cohort.n_steps * cohort.n_actions), 2, MAX_FOLDS)
         self.fold_of_row = cohort.folds(min(wanted, n_patients), seed=seed)[cohort.stay_of_row]
         self._validates = cohort.folds(VALIDATION_FOLDS, seed=seed + 1)[cohort.stay_of_row] == VALIDATION_FOLDS - 1
+
+    def with_rewards(self, rewards: np.ndarray, training: Cohort | None) -> "LogModels":
+        """The models of the same stays with other rewards. `training` is None, or the same stays with such rewards."""
+        models = LogModels(self.cohort.replace(rewards=rewards), training, self._seed)
+        source = self.history if training is None else self._pooled
+        source.lend_to(models._pooled)
+        return models
+
+    def free_memory(self) -> None:
+        """Drop the summaries of the training stays. A later fit would work them out again."""
+        vars(self).pop("_dataset", None)
+        if self._pooled is not self.history:
+            self._pooled = History(self._pooled.cohort)
 
     def clinicians(self, classifier: Any = None, linear_only: bool = False) -> np.ndarray:
         """`[steps, actions]`: the chance that the clinicians give each action.
@@ -106,9 +121,10 @@ class LogModels:
         reward = pooled.rewards * at_risk / (pooled.rewards[at_risk].std() or 1)
         just_seen = np.column_stack([history.given, reward]).astype(np.float32)
         groups = None if history.states is None else history.states * cohort.n_actions + history.actions
+        shared = self._dataset
         data = Dataset(
-            inputs=np.hstack([just_seen, self._dataset.inputs]),
-            n_present=just_seen.shape[1] + self._dataset.n_present,
+            inputs=LazyRows(lambda rows: np.hstack([just_seen[rows], shared.inputs[rows]]), pooled.n_steps),
+            n_present=just_seen.shape[1] + shared.n_present,
             target=pooled_lost.astype(int),
             groups=groups,
             allowed=np.ones((pooled.n_steps, 2), bool),
@@ -148,7 +164,13 @@ class LogModels:
         interacting = None
         if self.cohort.n_actions <= FEW_ACTIONS:
             interacting = main_directions(history.readings, MAX_INTERACTING_READINGS)
-        inputs, n_present = clinicians.inputs_of(history, interacting)
+
+        def inputs_at(rows: np.ndarray) -> tuple[np.ndarray, int]:
+            summary = Summary._make(getattr(history, part)[rows] for part in Summary._fields)
+            return clinicians.inputs_of(summary, None if interacting is None else interacting[rows])
+
+        _, n_present = inputs_at(np.arange(0))
+        inputs = LazyRows(lambda rows: inputs_at(rows)[0], history.cohort.n_steps)
         return Dataset(inputs, n_present, history.actions, history.states)
 
     def _cross_fit(self, candidates: list[Learner], data: Dataset, usable: np.ndarray | None = None) -> np.ndarray:
