@@ -116,7 +116,9 @@ def _with_truths(
         yield "policy", result, 0.0 if no_effect else float(np.mean(list(gains)))
     if result.guided and result.guided.supported:
         odds = result.guided.odds
-        gains = (true_guided_gains(policy, world, n_patients, seed)[odds].value for seed, policy in enumerate(policies))
+        gains = (
+            true_guided_gains([policy], world, n_patients, seed)[0][odds].value for seed, policy in enumerate(policies)
+        )
         yield "guided care", result.guided, 0.0 if no_effect else float(np.mean(list(gains)))
 
 

@@ -43,7 +43,7 @@ def test_the_curve_follows_the_exact_gain_of_a_delayed_reward(recorded):
 
 
 def test_the_audits_truth_is_the_exact_gain():
-    gains = true_guided_gains(FollowsTheCoin(), Delayed(skill=0.3), 20_000)
+    [gains] = true_guided_gains([FollowsTheCoin()], Delayed(skill=0.3), 20_000)
     for odds in (1.1, 3.0):
         assert gains[odds].value == pytest.approx(tilted(0.3, odds) - 0.3, abs=3 * gains[odds].error)
 

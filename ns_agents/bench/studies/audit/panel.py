@@ -87,7 +87,7 @@ class Panel:
         elif policies is None:
             policies, n_patients = _rules_and_agents(simulator), TRUTH_PATIENTS_OF_AGENTS
         truths = {name: true_value(policy, simulator, n_patients=n_patients) for name, policy in policies.items()}
-        guided = {name: true_guided_gains(policy, simulator, n_patients) for name, policy in policies.items()}
+        guided = dict(zip(policies, true_guided_gains(list(policies.values()), simulator, n_patients), strict=True))
         return cls(dict(policies), truths, true_value(None, simulator, n_patients=TRUTH_PATIENTS), guided)
 
     def is_better(self, name: str) -> bool:

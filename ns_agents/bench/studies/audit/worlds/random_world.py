@@ -43,7 +43,7 @@ class RandomWorld(Simulator):
 
     def start(self, rng: np.random.Generator, n: int | None = None) -> np.ndarray:
         assert n is not None
-        state = np.zeros((n, READINGS + self.design.n_readings))
+        state = np.zeros((n, READINGS + self.design.n_readings), order="F")  # it is read and written by column
         state[:, FRAILTY] = rng.standard_normal(n)
         state[:, MARKER] = self._on_scale(rng.standard_normal(n), rng, highest=1)
         state[:, AGE] = rng.integers(2, size=n) if self.design.discrete else rng.standard_normal(n)
@@ -64,7 +64,7 @@ class RandomWorld(Simulator):
 
     def impression(self, readings: np.ndarray, earlier: np.ndarray | float) -> np.ndarray:
         """How ill the clinicians think a patient is: by the readings, an alarm on the first, and what went before."""
-        charted = np.nan_to_num(readings)
+        charted = np.asfortranarray(np.where(np.isnan(readings), 0, readings))
         looks = np.tanh(charted / 2).mean(axis=1) * 2 + 0.5 * (charted[:, 0] > ALARMING_READING)
         return self.design.memory * earlier + (1 - self.design.memory) * looks
 
@@ -87,7 +87,9 @@ class RandomWorld(Simulator):
         return np.outer(patients, self.design.doses == 1)
 
     def advance(self, state: Any, action: Any, prev_action: Any, rng: np.random.Generator) -> Transition:
-        design, after = self.design, state.copy()
+        design = self.design
+        state = np.asfortranarray(state)
+        after = state.copy(order="F")
         effects = np.where(self._contraindicated(state), -ADVERSE_EFFECT, benefits(design, state[:, MARKER]))
         in_the_body = state[:, PENDING] + effects[np.arange(len(state)), action]
         after[:, STEP] += 1
@@ -111,12 +113,12 @@ class RandomWorld(Simulator):
 
     def _reward(self, after: np.ndarray, ended: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         design = self.design
-        outcome = self._expected_outcome(after)
+        expected = self._expected_outcome(after)
         if design.survival:
-            outcome = np.where(rng.uniform(-PAYOFF, PAYOFF, len(after)) < outcome, PAYOFF, -PAYOFF)
+            outcome = np.where(rng.uniform(-PAYOFF, PAYOFF, len(after)) < expected, PAYOFF, -PAYOFF)
         else:
-            outcome += SCORE_NOISE * rng.standard_normal(len(after))
-        after[:, OUTCOME_NOISE] = ended * (outcome - self._expected_outcome(after))
+            outcome = expected + SCORE_NOISE * rng.standard_normal(len(after))
+        after[:, OUTCOME_NOISE] = ended * (outcome - expected)
         discomfort = SCORE_SLOPE * (after[:, SEVERITY] + rng.standard_normal(len(after))) / design.horizon
         return ended * outcome - design.dense * discomfort
 
