@@ -17,6 +17,7 @@ def shared_range(values: np.ndarray, patients: np.ndarray) -> tuple[float, float
     """
     lowest = np.full(patients.max(initial=0) + 1, np.nan)
     highest = lowest.copy()
+    values = np.asarray(values, float)  # `at` is slow on mixed types
     np.fmin.at(lowest, patients, values)
     np.fmax.at(highest, patients, values)
     measured = ~np.isnan(lowest)
