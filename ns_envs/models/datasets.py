@@ -1,7 +1,7 @@
 """What a learner is given, and what it gives back."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +27,7 @@ class LazyRows:
     """A table whose rows are worked out when they are asked for. No learner needs them all at once.
 
     Args:
-        rows_at: From some positions to those rows.
+        rows_at: From some positions to those rows, as float32.
         n_rows: How many there are.
     """
 
@@ -36,8 +36,11 @@ class LazyRows:
         self.shape = (n_rows, rows_at(np.arange(0)).shape[1])
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        blocks = list(row_blocks(len(rows), self.shape[1]))
+        if len(blocks) == 1:
+            return self._rows_at(rows)
         table = np.empty((len(rows), self.shape[1]), np.float32)
-        for block in row_blocks(*table.shape):
+        for block in blocks:
             table[block] = self._rows_at(rows[block])
         return table
 
@@ -57,6 +60,8 @@ class Dataset:
         boosts: Whether a classifier may have trees.
         imitates: Whether the classifier will act in the clinicians' place. Shrinking its slopes would then aim its
             treatments less well than theirs, so its logit is shrunk only where that is clearly better.
+        binned: LightGBM's tables of the rows that it has seen, by their hashes. Making one takes longer than the
+            boosting does, so the datasets of other targets share them.
     """
 
     inputs: np.ndarray | LazyRows
@@ -68,6 +73,7 @@ class Dataset:
     max_rows: int = MAX_FIT_ROWS
     boosts: bool = True
     imitates: bool = False
+    binned: dict[tuple[bytes, bytes], tuple[Any, Any]] = field(default_factory=dict)
 
     def affordable(self, rows: np.ndarray, width: int = 0) -> np.ndarray:
         """As many of `rows` as one fit has time for, on `width` columns or else on all."""

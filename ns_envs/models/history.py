@@ -135,7 +135,7 @@ class History:
             running = running[: len(rows)]
             sums[rows] = running.round(SUM_DECIMALS) / divisors[rows, None]
             running *= decay
-            running += values[rows]
+            running += values.take(rows, axis=0)
         return sums
 
 

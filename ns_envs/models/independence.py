@@ -27,7 +27,7 @@ class Conditioned:
         self._order = np.argsort(cells, kind="stable")  # all that is kept has its rows in this order
         self._cells = np.unique(cells, return_inverse=True)[1][self._order]
         self._patients = patients[self._order]
-        self._known = known[self._order]
+        self._known = known.take(self._order, axis=0)
         self._cell_means = _sums_by(self._cells, 1 / np.bincount(self._cells)[self._cells])
         self._blocks = list(row_blocks(*known.shape))
         self._inverse_gram = linalg.pinvh(self._gram_within_cells(), atol=ROUNDING**2 * len(cells))
@@ -57,18 +57,20 @@ class Conditioned:
             means += self._cell_means[:, block] @ self._known[block]
         gram = np.zeros((means.shape[1], means.shape[1]))
         for block in self._blocks:
-            within = self._known[block] - means[self._cells[block]]
+            within = self._known[block] - means.take(self._cells[block], axis=0)
             gram += within.T @ within
         return gram
 
     def _within_cells(self, columns: np.ndarray) -> np.ndarray:
-        return columns - (self._cell_means @ columns)[self._cells]
+        return columns - (self._cell_means @ columns).take(self._cells, axis=0)
 
     def _adjusted(self, columns: np.ndarray) -> np.ndarray:
         """The columns in the order of the cells, less their regression, within cells, on the known ones."""
-        columns = standardised(columns)[self._order].astype(float)
+        columns = standardised(columns).take(self._order, axis=0).astype(float)
         means = self._cell_means @ columns
-        moments = sum(self._known[block].T @ (columns[block] - means[self._cells[block]]) for block in self._blocks)
+        moments = np.zeros((self._known.shape[1], columns.shape[1]))
+        for block in self._blocks:
+            moments += self._known[block].T @ (columns[block] - means.take(self._cells[block], axis=0))
         slopes = self._inverse_gram @ moments
         for block in self._blocks:
             columns[block] -= self._known[block] @ slopes
@@ -98,7 +100,7 @@ def _less_earlier_mean(columns: np.ndarray, cells: np.ndarray) -> np.ndarray:
     totals = columns.cumsum(axis=0)
     totals -= columns
     for block in row_blocks(*columns.shape):
-        earlier_total = totals[block] - totals[first[block]]
+        earlier_total = totals[block] - totals.take(first[block], axis=0)
         columns[block] = (n_earlier[block] * columns[block] - earlier_total) / spread[block]
     variances = np.einsum("ij,ij->j", columns, columns) / len(columns) - columns.mean(axis=0) ** 2
     varies = variances > ROUNDING**2

@@ -15,7 +15,7 @@ from ns_envs.models import predictors
 from ns_envs.models.datasets import Dataset, Prediction, Split
 from ns_envs.models.predictors import Classifier, Hurdle, Linear, Regressor
 from ns_envs.models.trees import LIGHTGBM_SETTINGS, Trees, on_grid
-from ns_envs.numerics import shrunk_mean
+from ns_envs.numerics import row_hashes, shrunk_mean
 from ns_envs.policy import one_hot, restrict
 
 # The candidates that the validation loss chooses among.
@@ -239,16 +239,14 @@ def _boosted(
     if min(len(fit), len(validate)) < LIGHTGBM_SETTINGS["min_data_in_leaf"]:
         return None
 
-    def dataset(inputs: np.ndarray, rows: np.ndarray, scores: np.ndarray, reference: Any = None) -> Any:
-        target = data.target[rows]
-        return lightgbm.Dataset(inputs, target, init_score=scores, reference=reference, params=LIGHTGBM_SETTINGS)
-
     exact = data.inputs[fit]
     inputs = exact if data.protected is None else on_grid(exact)
-    training = dataset(inputs, fit, scores_of(exact, fit))
-    booster = lightgbm.Booster(LIGHTGBM_SETTINGS | objective, training)
     held_out = data.inputs[validate]
-    booster.add_valid(dataset(held_out, validate, scores_of(held_out, validate), training), "validation")
+    training, validation = _binned(data, inputs, held_out)
+    _set_targets(training, data.target[fit], scores_of(exact, fit))
+    _set_targets(validation, data.target[validate], scores_of(held_out, validate))
+    booster = lightgbm.Booster(LIGHTGBM_SETTINGS | objective, training)
+    booster.add_valid(validation, "validation")
     losses = [booster.eval_valid()[0][2]]
     while len(losses) <= max(MAX_TREES // booster.num_model_per_iteration(), PATIENCE):
         if len(losses) - np.argmin(losses) > PATIENCE:
@@ -261,3 +259,21 @@ def _boosted(
     if data.protected is None:
         return Trees.of(booster, rounds)
     return Trees.protected(booster, rounds, inputs, data.protected[fit])
+
+
+def _binned(data: Dataset, inputs: np.ndarray, held_out: np.ndarray) -> tuple[Any, Any]:
+    """LightGBM's tables of the rows to fit on and to validate on."""
+    import lightgbm
+
+    key = (row_hashes(inputs).tobytes(), row_hashes(held_out).tobytes())
+    if key not in data.binned:
+        training = lightgbm.Dataset(inputs, params=LIGHTGBM_SETTINGS).construct()
+        validation = lightgbm.Dataset(held_out, reference=training, params=LIGHTGBM_SETTINGS).construct()
+        data.binned[key] = (training, validation)
+    return data.binned[key]
+
+
+def _set_targets(table: Any, target: np.ndarray, scores: np.ndarray) -> None:
+    table.set_label(target)
+    table.set_field("init_score", None)  # an earlier target's may have been for another number of classes
+    table.set_init_score(scores)

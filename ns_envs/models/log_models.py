@@ -43,6 +43,7 @@ class LogModels:
     def __init__(self, cohort: Cohort, training: Cohort | None = None, seed: int = 0) -> None:
         self.cohort = cohort
         self._seed = seed
+        self._binned: dict[Any, Any] = {}
         self.history = History(cohort)
         self._pooled = self.history if training is None else History(_joined(cohort, training))
         n_patients = cohort.patient_codes.max() + 1
@@ -55,10 +56,12 @@ class LogModels:
         models = LogModels(self.cohort.replace(rewards=rewards), training, self._seed)
         source = self.history if training is None else self._pooled
         source.lend_to(models._pooled)
+        models._binned |= self._binned
         return models
 
     def free_memory(self) -> None:
-        """Drop the summaries of the training stays. A later fit would work them out again."""
+        """Drop all that only a further fit would need. It would then be worked out again."""
+        self._binned.clear()
         vars(self).pop("_dataset", None)
         if self._pooled is not self.history:
             self._pooled = History(self._pooled.cohort)
@@ -166,12 +169,12 @@ class LogModels:
             interacting = main_directions(history.readings, MAX_INTERACTING_READINGS)
 
         def inputs_at(rows: np.ndarray) -> tuple[np.ndarray, int]:
-            summary = Summary._make(getattr(history, part)[rows] for part in Summary._fields)
-            return clinicians.inputs_of(summary, None if interacting is None else interacting[rows])
+            summary = Summary._make(getattr(history, part).take(rows, axis=0) for part in Summary._fields)
+            return clinicians.inputs_of(summary, None if interacting is None else interacting.take(rows, axis=0))
 
         _, n_present = inputs_at(np.arange(0))
         inputs = LazyRows(lambda rows: inputs_at(rows)[0], history.cohort.n_steps)
-        return Dataset(inputs, n_present, history.actions, history.states)
+        return Dataset(inputs, n_present, history.actions, history.states, binned=self._binned)
 
     def _cross_fit(self, candidates: list[Learner], data: Dataset, usable: np.ndarray | None = None) -> np.ndarray:
         """Predictions for the cohort's rows, by the best candidate in each fold, learned from the `usable` rows."""

@@ -73,6 +73,31 @@ def test_training_stays_help_unless_their_clinicians_differ():
     assert excess_loss(alike, log) < alone / 2 and excess_loss(contrary, log) < alone + 0.03
 
 
+@pytest.mark.parametrize("is_final", [True, False])
+def test_models_that_share_their_work_equal_those_fitted_apart(is_final):
+    def with_step_outcome(log):
+        return log.replace(rewards=(log.obs[:, 0] > 0.5) * (log.ends | (not is_final)) * 1.0)
+
+    log, training = (part.replace(rewards=part.rewards * part.ends) for part in (ward(500), ward(300, 1, prefix="t")))
+    models = LogModels(log, training)
+    prognosis, choices = models.prognosis(), models.clinicians()
+    shared = models.with_rewards(with_step_outcome(log).rewards, with_step_outcome(training)).prognosis()
+    np.testing.assert_array_equal(shared, LogModels(with_step_outcome(log), with_step_outcome(training)).prognosis())
+    np.testing.assert_array_equal(choices, LogModels(log, training).clinicians())
+    models.free_memory()
+    np.testing.assert_array_equal(models.prognosis(), prognosis)
+
+
+def test_the_size_of_the_blocks_changes_no_result(monkeypatch):
+    def results():
+        models = LogModels(ward(300))
+        return np.append(models.prognosis(), MarkovTests(models.history, None).treatments_given_readings)
+
+    in_one_block = results()
+    monkeypatch.setattr("ns_envs.numerics.CELLS_PER_BLOCK", 500)
+    np.testing.assert_allclose(results(), in_one_block, atol=1e-5)
+
+
 def test_any_scikit_learn_estimator_can_stand_in():
     log = ward(600)
     models = LogModels(log)
