@@ -103,9 +103,13 @@ class Holes:
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         """`[rows, actions]`: where an action was never given to such a patient."""
-        values = inputs[:, self.columns]
-        inside = ((values > self.low) & (values <= self.high)).all(axis=2)
-        return inside.astype(np.float32) @ self.never.astype(np.float32) > 0
+        read, positions = np.unique(self.columns, return_inverse=True)
+        by_column = inputs[:, read].T.copy()
+        inside = np.ones((len(self.never), len(inputs)), bool)
+        for side, columns in enumerate(positions.reshape(self.columns.shape).T):
+            values = by_column[columns]
+            inside &= (values > self.low[:, [side]]) & (values <= self.high[:, [side]])
+        return inside.T.astype(np.float32) @ self.never.astype(np.float32) > 0
 
 
 def _search(

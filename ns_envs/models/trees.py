@@ -50,14 +50,16 @@ class Trees:
         n_trees = len(self.values)
         first_values = np.arange(n_trees)[:, None] * self.values.shape[1]
         block_rows = CELLS_PER_BLOCK // n_trees + 1
+        read, positions = np.unique(self.columns, return_inverse=True)
+        positions = positions.reshape(self.columns.shape)
         sums = np.empty((len(inputs), self.outputs.shape[1]))
         for first in range(0, len(inputs), block_rows):
             block = slice(first, first + block_rows)
-            by_column = inputs[block].T.copy()
+            by_column = inputs[block].T[read]
             answers = np.zeros((n_trees, by_column.shape[1]), np.uint8)
             for split in reversed(range(len(self.columns))):
                 answers += answers
-                answers += by_column[self.columns[split]] > self.thresholds[split, :, None]
+                answers += by_column[positions[split]] > self.thresholds[split, :, None]
             sums[block] = self.values.take(first_values + answers).T @ self.outputs
         return sums
 

@@ -120,9 +120,9 @@ class LinearForms:
         gram = np.zeros((width, width))
         for first in range(0, len(rows), ROWS_PER_BLOCK):
             block = slice(first, first + ROWS_PER_BLOCK)
-            products = self._terms[fold][block, :, None] * log.departures[rows[block], None, :]
-            design = np.hstack([products.reshape(len(products), -1), self._scores[rows[block]]])
-            design *= np.sqrt(log.weights[rows[block], None])
+            roots = np.sqrt(log.weights[rows[block], None], dtype=np.float32)
+            products = np.einsum("it,ic->itc", self._terms[fold][block], roots * log.departures[rows[block]])
+            design = np.hstack([products.reshape(len(products), -1), roots * self._scores[rows[block]]])
             gram += design.T @ design
         return gram
 

@@ -15,6 +15,7 @@ FORMS = ("linear", "interacting", "boosted")
 LINEAR, INTERACTING, BOOSTED = range(len(FORMS))
 CONSTANT = 0  # its position among the factors
 TINY = np.finfo(np.float32).tiny  # only keeps 0 / 0 at 0
+CACHED_ROWS = 500  # a block of so many stays in the processor's cache
 ROUNDING = 1e-6  # of the returns' root mean square
 
 
@@ -89,9 +90,16 @@ class Terms:
 
     def __call__(self, factors: np.ndarray) -> np.ndarray:
         """`[rows, terms]`."""
-        values = factors.take(self.firsts, axis=1)
-        np.copyto(values, values > self.knots.astype(np.float32), where=~np.isnan(self.knots))
-        values *= factors.take(self.seconds, axis=1)
+        stepped = np.flatnonzero(~np.isnan(self.knots))
+        knots = self.knots[stepped, None].astype(np.float32)
+        values = np.empty((len(factors), len(self)), factors.dtype)
+        for first in range(0, len(factors), CACHED_ROWS):
+            block = slice(first, first + CACHED_ROWS)
+            by_factor = factors[block].T
+            by_term = by_factor[self.firsts]
+            by_term[stepped] = by_term[stepped] > knots
+            by_term *= by_factor[self.seconds]
+            values[block] = by_term.T
         return values
 
 

@@ -108,10 +108,11 @@ class _Screens:
         scores = []
         variances = []
         for rows in self._log.folds:
-            centred = terms[rows] - means
+            centred = terms[rows]
+            centred -= means
             gradients = self._weighted[rows, :, None] * self._log.departures[rows, None, :]
             scores.append(np.tensordot(centred, gradients, (0, 0)))
-            variances.append((centred**2).T @ (gradients**2).sum(axis=2))
+            variances.append(np.square(centred, out=centred).T @ np.einsum("itc,itc->it", gradients, gradients))
         statistics = (_by_screen(scores) ** 2).sum(axis=3) / np.maximum(_by_screen(variances), TINY)
         return statistics.max(axis=2) * (np.ptp(terms, axis=0) > 0)
 
