@@ -21,6 +21,16 @@ from ns_envs.privacy import MIN_PATIENTS
 # several times likelier if the treatment does unseen harm.
 MIN_Z_OF_WHOLE_RETURN = -0.5
 NOT_TRIED = -np.inf  # how clear the advantages are in a log that cannot teach any
+# Why the dose was hedged, if it was. See `caution`.
+NO_DOUBT, UNSEEN_HARM, HIDDEN_TRAIT = range(3)
+DOUBTS = {
+    NO_DOUBT: "",
+    UNSEEN_HARM: " The whole return disputes what the model says of more treatment, so a gain must hold either way.",
+    HIDDEN_TRAIT: (
+        " The clinicians seem to respond to something that the log lacks, which would confound the whole return. So it "
+        "learned from the next readings alone, and a gain must hold whether or not the whole return is right."
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -32,19 +42,21 @@ class Validation:
         whole_return: The gain of their decisions by the whole return, which needs no prognosis to be right.
         required: The least `clearest` at which they are acted on.
         is_markov: Whether they rest on states that passed the Markov checks, and so leave no room for unseen harm.
+        doubt: A key of `DOUBTS`.
     """
 
     clearest: float
     whole_return: float
     required: float
     is_markov: bool = False
+    doubt: int = NO_DOUBT
 
     @classmethod
     def of(
         cls, log: TrainingLog, held_out: np.ndarray, decisions: np.ndarray, targets: list[Target], required: float
     ) -> Self:
         """From `[steps, actions]` advantages and decisions that each fold got from the others."""
-        own = log.centred(held_out)
+        own = _bounded(log, held_out)
         clearest = max(log.z_score(own * target.values) for target in targets)
         return cls(clearest, log.z_score(log.agreement(decisions) * log.whole_return.values), required)
 
@@ -58,6 +70,17 @@ class Validation:
         """Whether they are clear, and the whole return does not speak against them."""
         is_clear = self.clearest > 0 and self.clearest >= self.required
         return is_clear and (self.is_markov or self.whole_return > MIN_Z_OF_WHOLE_RETURN)
+
+
+def _bounded(log: TrainingLog, advantages: np.ndarray) -> np.ndarray:
+    """The logged actions' advantages, with less weight for the steps at which the advantages spread most.
+
+    The largest estimates are often the noisiest, and a few of them would decide a test. A weight that reads only the
+    history leaves the test valid: it is a bounded-influence weight of Mallows's kind (Hampel et al., 1986).
+    """
+    deviations = advantages - np.einsum("ij,ij->i", log.usual, advantages)[:, None]
+    spreads = np.sqrt(np.einsum("ij,ij,ij->i", log.usual, deviations, deviations))
+    return log.of_logged_actions(deviations) / (spreads + spreads.mean() + model.TINY)
 
 
 @dataclass(frozen=True, repr=False)
@@ -102,6 +125,10 @@ class AdvantagePolicy(Stored):
     @property
     def choice(self) -> str:
         """What was chosen and why, in words."""
+        return self._decision + DOUBTS[self.validation.doubt]
+
+    @property
+    def _decision(self) -> str:
         found = self.validation
         if self.stages or self.plan is not None:
             return (

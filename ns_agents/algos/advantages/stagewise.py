@@ -202,7 +202,8 @@ def learn(log: TrainingLog, targets: list[Target], forms: list[int]) -> Learned:
 def _from_the_first_clear(fits: list[_Residual], learners: _Learners) -> list[_Residual]:
     """Each target's own fit, less those before the one to start from."""
     of_course = max((fit.z_score for fit in fits if not fit.target.with_endings), default=0)
-    if of_course > 0 and learners.afresh(learners.log.endings).z_score >= TELLING_ENDINGS * of_course:
+    has_other = any(fit.target.with_endings for fit in fits)
+    if has_other and of_course > 0 and learners.afresh(learners.log.endings).z_score >= TELLING_ENDINGS * of_course:
         fits = [fit for fit in fits if fit.target.with_endings]
     z_scores = np.array([fit.z_score for fit in fits])
     return fits[np.argmax(z_scores >= NEARLY_AS_CLEAR * z_scores.max()) :]

@@ -115,6 +115,11 @@ class TrainingLog:
         slopes = np.linalg.solve(steadied, tried.T @ (unexplained.T @ self.summary.readings))
         return tried @ np.linalg.eigh(slopes @ slopes.T).eigenvectors[:, ::-1]
 
+    @property
+    def doses(self) -> np.ndarray:
+        """`[actions]`: the first of the `contrasts`. It stands for more or less treatment, in either order."""
+        return self.contrasts[:, 0]
+
     @cached_property
     def departures(self) -> np.ndarray:
         """`[steps, contrasts]`: the action taken less the clinicians' probabilities."""
