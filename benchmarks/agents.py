@@ -36,7 +36,7 @@ PATIENTS = {"sepsis": 10_000, "oxygen": 6_000, "smart": 6_000}
 TRUTH_PATIENTS = {"sepsis": 20_000, "oxygen": 4_000, "smart": 20_000}
 
 RANDOM = "random-observational"
-FIRST_WORLD = 300  # no design was chosen on the worlds from here to 999
+FIRST_WORLD = 400  # no design was chosen on the worlds from here to 999
 WORLD_STAYS = (4000, 400)
 # A true value in a random world is a mean over about so many steps, within limits on the number of patients.
 TRUTH_STEPS, MIN_TRUTH_PATIENTS, MAX_TRUTH_PATIENTS = 200_000, 5000, 20_000
@@ -118,7 +118,7 @@ def on_tasks(args: argparse.Namespace, console: Console) -> dict[str, pd.DataFra
     trials = []
     for task in args.tasks:
         trials += [Trial(task, 0, CLINICIANS), Trial(task, 0, BEST_KNOWN)]
-        for seed in range(1, args.cohorts + 1):
+        for seed in range(args.first_cohort, args.first_cohort + args.cohorts):
             trials += [Trial(task, seed, algo, PATIENTS[task] // args.divide) for algo in args.algos.split(",")]
     groups = measured(trials, args, console).groupby(["setting", "patients", "algo"], sort=False)
     table = groups.agg(
@@ -172,11 +172,12 @@ def main() -> None:
     parser.add_argument("study", nargs="?", choices=("tasks", "worlds"), default="tasks")
     parser.add_argument("--algos", default="auto", help="names, separated by commas")
     parser.add_argument("--tasks", nargs="+", choices=PATIENTS, default=list(PATIENTS))
-    parser.add_argument("--cohorts", type=positive, default=5, help="of each task, with seeds from 1")
+    parser.add_argument("--cohorts", type=positive, default=5, help="of each task")
+    parser.add_argument("--first-cohort", type=int, default=1, help="its seed; `load_task` has 0 by default")
     parser.add_argument("--divide", type=positive, default=1, help="each task's default number of patients by this")
     parser.add_argument("--worlds", type=positive, default=100)
     parser.add_argument("--first-world", type=int, default=FIRST_WORLD)
-    parser.add_argument("--peer-worlds", type=int, default=8, help="in how many of them d3rlpy's agents run too")
+    parser.add_argument("--peer-worlds", type=int, default=20, help="in how many of them d3rlpy's agents run too")
     add_work_arguments(parser, OUT)
     args = parser.parse_args()
     console = terminal.plain_console()
