@@ -71,23 +71,26 @@ class Basis:
         likeness = np.hstack([favour, agreement])
         earlier = [history.recent_mean(likeness), history.running_total(likeness)]
         self.earlier_likeness = standardised(np.hstack(earlier))
-        self._state_columns = np.hstack([summary.columns, standardised(np.hstack(inclination))])
         self.present = np.hstack([favour, self._action_terms, *inclination])
-        self._long_memory = np.hstack([self.earlier_likeness, summary.reading_totals])
+        short_memory = [summary.columns, standardised(np.hstack(inclination))]
+        long_memory = [self.earlier_likeness, summary.reading_totals]
+        self._state_parts = short_memory + long_memory
         self._clock = summary.clock
         self._ends = history.cohort.ends
 
         self.n_action_terms = self._action_terms.shape[1]
         n_knots = self._clock.shape[1]
-        self.short_width = self.n_action_terms + n_knots * self._state_columns.shape[1]
-        self.width = self.short_width + n_knots * self._long_memory.shape[1]
+        self.short_width = self.n_action_terms + n_knots * sum(part.shape[1] for part in short_memory)
+        self.width = self.short_width + n_knots * sum(part.shape[1] for part in long_memory)
 
     def of_states(self, rows: np.ndarray) -> np.ndarray:
         """The features of some rows, averaged over the policy's actions."""
         features = np.zeros((len(rows), self.width), np.float32)
         first = self.n_action_terms
-        for columns in (self._state_columns[rows], self._long_memory[rows]):
-            for hat in self._clock[rows].T:
+        hats = self._clock.take(rows, axis=0).T
+        for part in self._state_parts:
+            columns = part.take(rows, axis=0)
+            for hat in hats:
                 np.multiply(columns, hat[:, None], out=features[:, first : first + columns.shape[1]])
                 first += columns.shape[1]
         return features
