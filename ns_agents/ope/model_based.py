@@ -141,7 +141,6 @@ class TabularModel:
         self.rewards = cohort.rewards + following(self.baseline, cohort.ends) - self.baseline
         self.rewards += self.switch_cost * cohort.switches
         self._simulator = FittedSimulator(fitted, PRIOR_STEPS, pessimistic=False, keep_gaps=True)
-        self._transitions = _Transitions(self, log.follow_up) if self.exact else None
 
     def states_at(self, step: int) -> slice:
         """Which copy of the states a step uses."""
@@ -151,7 +150,7 @@ class TabularModel:
         cohort = self.cohort
         tables, switches = self._tabulate(policies, probs)
         # Patients who share a cluster differ, and that sways their treatment. The step's own ratio undoes it.
-        transitions = self._transitions or _Transitions(self, ratios)
+        transitions = _Transitions(self, self.log.follow_up if self.exact else ratios)
         start = np.bincount(self.observed[cohort.first_rows], minlength=self.n_states) / len(cohort)
         visits, n_steps = transitions.visits(tables, start)
         values = transitions.values(tables, self.rewards, n_steps)

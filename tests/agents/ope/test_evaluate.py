@@ -1,3 +1,4 @@
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -64,6 +65,15 @@ def test_a_model_that_passes_its_checks_says_better_on_an_observational_log(seps
     found = ns_agents.evaluate(sepsis.optimal_policy(), large_sepsis.replace(propensity=None))
     assert (found.basis, found.verdict) == ("model", "better") and found.low < 75.03 < found.high
     assert "passed its checks" in found.reason and "unrecorded" in found.reason
+
+
+def test_the_models_are_freed_with_their_evaluator():
+    evaluator = ns_agents.Evaluator(ns_envs.draw_cohort(Delayed(), 200))
+    evidence = evaluator.evidence(FollowsTheCoin())
+    evaluator.judge(evidence)
+    log = weakref.ref(evidence.log)
+    del evaluator, evidence
+    assert log() is None  # a circle of references would keep it until the next full collection
 
 
 def test_a_policy_that_the_log_does_not_cover_is_unsupported():
