@@ -100,29 +100,42 @@ def builds(demo: Path, n_chart_rows: int) -> Iterator[list[str]]:
         yield [work, f"{figure(cost.wall_seconds)} s", f"{figure(cost.processor_seconds)} s", f"{cost.peak_mb:,.0f}"]
 
 
+def unmet_needs(args: argparse.Namespace, chosen: list[str]) -> dict[str, str]:
+    """The chosen rows that cannot run, each with something that it lacks."""
+    needs: dict[str, str] = {}
+    if args.release is None:
+        needs |= dict.fromkeys(("seeds", "run"), "--release, a checkout of version 0.1.0")
+    if args.data is None:
+        needs |= dict.fromkeys(("seeds", "physionet"), "--data, the folder that `ns-bench download oxygen` fills")
+    if args.mimic is None:
+        needs["build"] = "--mimic, the folder of the MIMIC-IV demo"
+    if "lmtp" in chosen and not lmtp_peer.is_installed():
+        needs["lmtp"] = "Rscript on the path, with the package lmtp"
+    return {name: need for name, need in needs.items() if name in chosen}
+
+
 def main() -> None:
     names = [*against_peers(None), "quality", "alone", "growth", "build"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", metavar="ROW,...", default=",".join(names), help=f"any of {', '.join(names)}")
     parser.add_argument("--data", type=Path, help="the folder of the PhysioNet 2012 files")
+    parser.add_argument("--release", type=Path, help="a checkout of version 0.1.0")
     parser.add_argument("--mimic", type=Path, help="the folder of the MIMIC-IV demo")
     parser.add_argument("--chart-rows", type=int, default=100_000_000, help="how far the build rows copy the demo")
     args = parser.parse_args()
     chosen = [name.strip().lower() for name in args.only.split(",")]
     if unknown := [name for name in chosen if name not in names]:
         parser.error(f"there is no row {unknown[0]!r}; choose from {', '.join(names)}")
-    if args.data and not args.data.is_dir():
-        parser.error(f"--data {args.data} is not a folder")
+    for option, folder in (("--data", args.data), ("--release", args.release)):
+        if folder and not folder.is_dir():
+            parser.error(f"{option} {folder} is not a folder")
 
     versions = ", ".join(f"{name} {version(name)}" for name in PACKAGES)
     print(f"{platform.system()} {platform.machine()}, one thread, Python {platform.python_version()}, {versions}.")
-    if "physionet" in chosen and args.data is None:
-        chosen.remove("physionet")
-        print("\nThe physionet row is skipped: it needs --data, the folder that `ns-bench download oxygen` fills.")
-    if "lmtp" in chosen and not lmtp_peer.is_installed():
-        chosen.remove("lmtp")
-        print("\nThe lmtp row is skipped: it needs Rscript on the path, with the package lmtp.")
-    if rows := [row for name, row in against_peers(args.data).items() if name in chosen]:
+    for name, need in unmet_needs(args, chosen).items():
+        chosen.remove(name)
+        print(f"\nThe {name} row is skipped: it needs {need}.")
+    if rows := [row for name, row in against_peers(args.data, args.release).items() if name in chosen]:
         header = ["Work", "Against", "Size", "Ours", "Theirs", "Ratio (range)", "Peak MB: ours, theirs"]
         print_table(header, compared(rows))
     if "quality" in chosen:
@@ -134,9 +147,7 @@ def main() -> None:
         print_table(["Ten times the patients", *sizes, "Ratio (range)", "Peak MB"], growth())
         sizes = [f"{n:,} features" for n in GROWTH_FEATURES]
         print_table(["Ten times the features", *sizes, "Ratio (range)", "Peak MB"], widths())
-    if "build" in chosen and args.mimic is None:
-        print("\nThe build rows are skipped: they need --mimic, the folder of the MIMIC-IV demo.")
-    elif "build" in chosen:
+    if "build" in chosen:
         header = [f"{args.chart_rows:,} chart rows", "Wall time", "Processor time", "Peak MB"]
         print_table(header, builds(args.mimic, args.chart_rows))
 

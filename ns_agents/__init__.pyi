@@ -16,6 +16,7 @@ from .fitted import FittedPolicy as FittedPolicy
 from .fitted import make as make
 from .guidance import guide as guide
 from .loading import load as load
+from .many_fits import fit_many as fit_many
 from .ope.comparison import Comparison as Comparison
 from .ope.comparison import compare as compare
 from .ope.estimate import Estimate as Estimate

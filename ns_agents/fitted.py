@@ -195,14 +195,16 @@ class NamedAgent:
         Raises:
             InputError: The cohort has an outcome whose direction was not stated.
         """
-        if not isinstance(cohort, Cohort):
-            raise InputError(f"fit takes a Cohort, such as task.train, not a {type(cohort).__name__}.")
-        cohort.require_objective()
-        seen = [cohort, *(value for value in more.values() if isinstance(value, Cohort))]
+        check_training_stays(cohort)
         options = {name: self._handed_over(value) for name, value in more.items()}
         policy = self.agent.fit(self._handed_over(cohort), seed=seed, **options)
         if not hasattr(policy, "step"):
             raise InputError(f"fit of {self.name!r} returned {policy!r}, which has no step method.")
+        return self.with_provenance(policy, cohort, *more.values())
+
+    def with_provenance(self, policy: Policy, cohort: Cohort, *also_given: Any) -> FittedPolicy:
+        """A policy that the wrapped agent learned from `cohort`. It has also seen any cohort in `also_given`."""
+        seen = [cohort, *(value for value in also_given if isinstance(value, Cohort))]
         return FittedPolicy(
             policy,
             self.name,
@@ -218,6 +220,13 @@ class NamedAgent:
         if self.name in registry.BUILT_IN or not isinstance(value, Cohort):
             return value
         return value.replace(schema=copy.deepcopy(value.schema))
+
+
+def check_training_stays(cohort: Any) -> None:
+    """Raise an `InputError` unless an agent can learn from this."""
+    if not isinstance(cohort, Cohort):
+        raise InputError(f"fit takes a Cohort, such as task.train, not a {type(cohort).__name__}.")
+    cohort.require_objective()
 
 
 def build(name: str, target: registry.Target, settings: dict[str, Any]) -> NamedAgent:

@@ -5,7 +5,7 @@ attributes which a wrapper such as `FittedPolicy` forwards.
 """
 
 from collections.abc import Mapping
-from typing import Any, Protocol, TypeGuard
+from typing import Any, NamedTuple, Protocol, TypeGuard
 
 import numpy as np
 
@@ -39,6 +39,15 @@ class Agent(Protocol):
             seed: The same seed must give the same policy.
         """
         ...
+
+
+class Lesson(NamedTuple):
+    """What one of several fits of an agent has of its own. Without a `learning_rate`, it has the agent's."""
+
+    cohort: Cohort
+    seed: int
+    validation: Cohort | None = None
+    learning_rate: float | None = None
 
 
 class StorablePolicy(Policy, Protocol):

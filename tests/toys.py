@@ -7,6 +7,7 @@ import numpy as np
 from ns_envs import Cohort, Schema
 from ns_envs.dynamics.base import Simulator
 from ns_envs.policy import one_hot
+from ns_envs.scaling import Scaler
 
 
 def cohort_of(actions, rewards, *, n_actions=2, obs=None, prefix="p", **more):
@@ -102,3 +103,15 @@ class Change(Toy):
 
     def is_mistake(self, step, coin, action):
         return action != (coin ^ (step >= 2))
+
+
+def one_pass(cohort, window, batch_size, scaler=None, scale=1.0, labels=None):
+    """The batches of one fit."""
+    from ns_agents.neural.batches import Experience  # the environments' tests run without torch
+    from ns_agents.neural.orders import Order
+
+    experience = Experience([cohort], [scaler or Scaler.fit(cohort.obs)], [scale], window, "cpu")
+    if labels is not None:
+        experience = experience.labelled([labels])
+    draws = Order(cohort, window, batch_size, np.random.default_rng(0)).one_pass()
+    return [experience.batch({0: draw}) for draw in draws]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from .earlier_release import THIS_CHECKOUT, UPDATES
 from .timing import Side
 
 PEER_ENV = "icu_sepsis:Sepsis/ICU-Sepsis-v2"
@@ -25,13 +26,15 @@ class Row:
     repeats: int = REPEATS
 
 
-def against_peers(data: Path | None) -> dict[str, Row]:
-    """The comparisons by name. `data` is the folder of the PhysioNet 2012 files."""
+def against_peers(data: Path | None, release: Path | None = None) -> dict[str, Row]:
+    """The comparisons by name. `data` holds the PhysioNet 2012 files, and `release` a checkout of version 0.1.0."""
     icu_sepsis = "`icu-sepsis`"
     return {
         "dqn": Row("`dqn`, plain MLP: an update", "d3rlpy's DQN", _mlp("dqn")),
         "cql": Row("`cql`: an update", "d3rlpy's `fit`", _mlp("cql")),
         "ns_dqn": Row("`ns_dqn`: a transition", "literal Algorithm 1", _histories()),
+        "seeds": Row("`ns_dqn`: three seeds", "version 0.1.0", _three_seeds(data, release), LONG_REPEATS),
+        "run": Row("`make run`, on every core", "version 0.1.0", _main_job(release), LONG_REPEATS),
         "auto": Row("A fit of `auto`", "three seeds of our `cql`", _auto(), LONG_REPEATS),
         "step": Row("Sepsis simulator: a step", icu_sepsis, _steps("stepping.single", "NS-Sepsis-Sim-v0")),
         "vector": Row("Sepsis vector env: a patient's step", f"{icu_sepsis}, sync vector", _vector()),
@@ -70,6 +73,15 @@ def _histories() -> Sizes:
         f"{task}, {_training_stays(n)}": (("training.whole_stays", task, n), ("training.literal", task, n))
         for task, n in (("sepsis", 5000), ("oxygen", 2000))
     }
+
+
+def _three_seeds(data: Path | None, release: Path | None) -> Sizes:
+    ours, earlier = (("earlier_release.three_seeds", checkout, data) for checkout in (THIS_CHECKOUT, release))
+    return {f"the real stays, {UPDATES} updates": (ours, earlier)}
+
+
+def _main_job(release: Path | None) -> Sizes:
+    return {"nine fits": (("earlier_release.main_job", THIS_CHECKOUT), ("earlier_release.main_job", release))}
 
 
 def _auto() -> Sizes:
@@ -134,6 +146,10 @@ ALONE: dict[str, Side] = {
     ),
     "`true_value` of `planner`, 10,000 patients": ("deciding.true_value", "planner"),
     "`true_value` of `ns_dqn`, 10,000 patients": ("deciding.true_value", "ns_dqn"),
+    "`ns_dqn` on oxygen: an update of one seed": ("training.seeds", "oxygen", 1, 100),
+    "The same, for each of eight seeds trained as one": ("training.seeds", "oxygen", 8, 25),
+    "`ns_dqn` on SMART: an update of one seed": ("training.seeds", "smart", 1, 500),
+    "The same on SMART, for each of eight": ("training.seeds", "smart", 8, 200),
     "`ns_dqn` with `window=24`: an update on 64 transitions": ("training.windows", 20),
     "`step` for one patient, `planner`": ("deciding.one_patient", "planner"),
     "`step` for one patient, `ns_dqn`": ("deciding.one_patient", "ns_dqn"),

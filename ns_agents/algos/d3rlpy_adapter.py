@@ -4,6 +4,8 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import partial
+from itertools import islice
+from statistics import fmean
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,9 +16,11 @@ from torch.nn import functional
 from ns_agents.algos.d3rlpy_networks import Networks
 from ns_agents.algos.dense import DensePolicy, layers
 from ns_agents.neural import loop
-from ns_agents.neural.batches import Batch, Experience, reward_scale
+from ns_agents.neural.batches import Batch, Experience, Histories, reward_scale
 from ns_agents.neural.networks import at, masked
+from ns_agents.neural.orders import Order
 from ns_agents.neural.settings import NeuralSettings
+from ns_agents.neural.validation import Validated, at_every_step, hold_out
 from ns_agents.quiet import import_d3rlpy, seeded
 from ns_agents.settings import Count, Fraction, NonNegative, Positive, Widths
 from ns_envs.cohort import Cohort, Schema
@@ -25,24 +29,29 @@ from ns_envs.models.disclosure import storable_scaler
 NO_LOGIT_PENALTY = 0.0  # d3rlpy's `beta` pulls a clone's logits toward 0, and so its probabilities toward uniform
 
 
+def _rows(histories: Histories) -> Tensor:
+    """`[transitions, features]`, from the one-step histories of one fit."""
+    return histories.obs[0, :, 0].T
+
+
 def _mini_batch(d3rlpy: Any, batch: Batch) -> Any:
     """One of our batches in d3rlpy's form."""
-    action = batch.action[:, None].float().numpy()
-    reward = batch.reward[:, None].numpy()
+    action = batch.action.T.float().numpy()
+    reward = batch.reward.T.numpy()
     return d3rlpy.dataset.TransitionMiniBatch(
-        observations=batch.now.obs[0].numpy(),
+        observations=_rows(batch.now).numpy(),
         actions=action,
         rewards=reward,
-        next_observations=batch.later.obs[0].numpy(),
+        next_observations=_rows(batch.later).numpy(),
         next_actions=np.zeros_like(action),  # these algorithms read neither this nor `transitions`
-        terminals=1 - batch.continues[:, None].numpy(),
+        terminals=1 - batch.continues.T.numpy(),
         intervals=np.ones_like(reward),
         transitions=[],
     )
 
 
 def _imitation_loss(networks: Networks, batch: Batch) -> Tensor:
-    return functional.nll_loss(networks.log_probs(batch.now.obs[0]), batch.action)
+    return functional.nll_loss(networks.log_probs(_rows(batch.now)), batch.action[0], reduction="none")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +77,7 @@ class Adapter(NeuralSettings, ABC):
 
     @abstractmethod
     def loss(self, networks: Networks, batch: Batch) -> Tensor:
-        """The algorithm's loss, for validation, as d3rlpy gives it only along with an update."""
+        """The algorithm's loss at each transition, for validation, as d3rlpy gives it only along with an update."""
 
     def export(self, networks: Networks) -> dict[str, np.ndarray]:
         """The weights that the policy needs."""
@@ -103,26 +112,29 @@ class Adapter(NeuralSettings, ABC):
         """
         d3rlpy = import_d3rlpy()
         scaler = storable_scaler(cohort)
-        cohort, validation = loop.hold_out(cohort, validation, self, seed)
+        cohort, validation = hold_out(cohort, validation, self, seed)
         scale = reward_scale(cohort)
-
-        def experience(part: Cohort, device: str = self.device) -> Experience:
-            return Experience(part, scaler, scale, window=1, device=device, step_discount=self.step_discount)
-
         # d3rlpy takes NumPy arrays, and moves each batch to the device itself.
-        batches = experience(cohort, "cpu").forever(self.batch_size, np.random.default_rng(seed))
+        training = Experience([cohort], [scaler], [scale], window=1, device="cpu")
+        held_out = Experience([validation], [scaler], [scale], window=1, device=self.device) if validation else None
+        draws = Order(cohort, 1, self.batch_size, np.random.default_rng(seed), self.step_discount).forever()
         updates_per_pass = math.ceil(cohort.n_steps / self.batch_size)
         with seeded(seed):
             algo, networks = self.build(cohort.n_features, cohort.n_actions)
 
-            def update(batch: Batch) -> float:
-                return algo.update(_mini_batch(d3rlpy, batch))["loss"]
+            def advance(n_updates: int) -> float:
+                batches = (training.batch({0: draw}) for draw in islice(draws, n_updates))
+                return fmean(algo.update(_mini_batch(d3rlpy, batch))["loss"] for batch in batches)
 
-            advance = loop.over_batches(update, batches)
-            mean_loss = partial(loop.mean_loss, partial(self.loss, networks))
-            validate = loop.validation_on(validation, experience, mean_loss, self)
+            validate = partial(self._validate, networks, held_out) if held_out else None
             history = loop.train(networks.trained, advance, validate, self, updates_per_pass)
         return self.restore(cohort.schema, self.export(networks) | scaler.arrays() | {"history": history})
+
+    def _validate(self, networks: Networks, held_out: Experience) -> Validated:
+        [cohort] = held_out.cohorts
+        [losses] = at_every_step(lambda batch: self.loss(networks, batch)[None], held_out, fits=[0])
+        weights = self.step_discount**cohort.steps
+        return Validated.of(losses * weights / weights.mean(), cohort)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,11 +161,12 @@ class DQN(Adapter):
         return networks.target_values(next_obs)
 
     def loss(self, networks: Networks, batch: Batch) -> Tensor:
-        next_obs = batch.later.obs[0]
+        next_obs = _rows(batch.later)
         next_action = self.next_scores(networks, next_obs).argmax(dim=1)
         next_value = at(networks.target_values(next_obs), next_action)
-        target = batch.reward + self.gamma * batch.continues * next_value
-        return functional.huber_loss(at(networks.values(batch.now.obs[0]), batch.action), target)
+        target = batch.reward[0] + self.gamma * batch.continues[0] * next_value
+        value = at(networks.values(_rows(batch.now)), batch.action[0])
+        return functional.huber_loss(value, target, reduction="none")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -191,7 +204,8 @@ class CQL(DoubleDQN):
         return super().config() | {"alpha": self.alpha}
 
     def loss(self, networks: Networks, batch: Batch) -> Tensor:
-        conservative_term = functional.cross_entropy(networks.values(batch.now.obs[0]), batch.action)
+        values = networks.values(_rows(batch.now))
+        conservative_term = functional.cross_entropy(values, batch.action[0], reduction="none")
         return super().loss(networks, batch) + self.alpha * conservative_term
 
 

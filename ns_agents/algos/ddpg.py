@@ -7,11 +7,10 @@ import numpy as np
 import torch
 from pydantic.dataclasses import dataclass
 from torch import Tensor, nn
-from torch.nn import functional
 
 from ns_agents.algos import td
-from ns_agents.neural.batches import Batch, Histories
-from ns_agents.neural.networks import Backbone, Memory, masked, mlp
+from ns_agents.neural.batches import Batch
+from ns_agents.neural.networks import Backbone, Memory, favourite, is_action, masked, mlp
 from ns_agents.neural.policy import NetworkPolicy, Trained
 from ns_agents.settings import NonNegative
 from ns_envs.cohort import Schema
@@ -29,11 +28,11 @@ class ActorCritic(nn.Module):
 
     def forward(self, obs: Tensor, prev_action: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
         state, memory = self.backbone(obs, prev_action, memory)
-        return torch.cat([self.actor(state.detach()), state], dim=2), memory
+        return torch.cat([self.actor(state.detach()), state], dim=1), memory
 
-    def logits_and_state(self, histories: Histories) -> tuple[Tensor, Tensor]:
-        """The two parts of the outputs, for each transition."""
-        logits, state = histories.through(self).split([self.n_actions, self.backbone.width], dim=1)
+    def logits_and_state(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The two parts of the outputs."""
+        logits, state = outputs.split([self.n_actions, self.backbone.width], dim=1)
         return logits, state
 
     def value(self, state: Tensor, one_hot: Tensor) -> Tensor:
@@ -42,7 +41,13 @@ class ActorCritic(nn.Module):
 
     def value_of(self, state: Tensor, action: Tensor) -> Tensor:
         """The critic's Q for actions given as indices."""
-        return self.value(state, functional.one_hot(action, self.n_actions).float())
+        return self.value(state, is_action(action, self.n_actions).to(state.dtype))
+
+
+def straight_through(scores: Tensor) -> Tensor:
+    """The favourite action as a one-hot vector, with the gradient of the softmax (Jang, Gu and Poole, 2017)."""
+    probs = scores.softmax(dim=1)
+    return is_action(favourite(scores), scores.shape[1]) + (probs - probs.detach())
 
 
 class DeterministicPolicy(NetworkPolicy):
@@ -79,17 +84,19 @@ class DDPG(td.TemporalDifferenceAgent):
         return ActorCritic(static, self.hidden, n_actions)
 
     def loss(self, network: ActorCritic, target: ActorCritic, batch: Batch) -> Tensor:
-        logits, state = network.logits_and_state(batch.now)
-        action = functional.gumbel_softmax(masked(logits, batch.allowed), hard=True)
+        outputs, _, target_outputs = td.q_values(network, target, batch, double=False)
+        logits, state = network.logits_and_state(outputs)
+        action = straight_through(masked(logits, batch.allowed) + batch.gumbel_noise())
         network.critic.requires_grad_(False)  # the actor climbs the critic and must not bend it
         penalty = self.logit_penalty * logits.square().sum(dim=1)
         actor_loss = penalty - network.value(state.detach(), action)
         network.critic.requires_grad_(True)
-        return batch.mean(actor_loss + self._critic_error(network, target, state, batch).square())
+        return actor_loss + self._critic_error(network, target, state, target_outputs, batch).square()
 
     def td_errors(self, network: ActorCritic, batch: Batch) -> Tensor:
-        _, state = network.logits_and_state(batch.now)
-        return self._critic_error(network, network, state, batch)
+        outputs, next_outputs = batch.now_and_later(network)
+        _, state = network.logits_and_state(outputs)
+        return self._critic_error(network, network, state, next_outputs, batch)
 
     def policy(self, trained: Trained) -> NetworkPolicy:
         return DeterministicPolicy(trained)
@@ -99,10 +106,12 @@ class DDPG(td.TemporalDifferenceAgent):
         trained = self.restore_network(schema, arrays)
         return self.policy(trained) if "deterministic" in arrays else NetworkPolicy(trained, temperature=1.0)
 
-    def _critic_error(self, network: ActorCritic, target: ActorCritic, state: Tensor, batch: Batch) -> Tensor:
+    def _critic_error(
+        self, network: ActorCritic, target: ActorCritic, state: Tensor, target_outputs: Tensor, batch: Batch
+    ) -> Tensor:
         with torch.no_grad():
-            next_logits, next_state = target.logits_and_state(batch.later)
-            next_action = masked(next_logits, batch.next_allowed).argmax(dim=1)
+            next_logits, next_state = target.logits_and_state(target_outputs)
+            next_action = favourite(masked(next_logits, batch.next_allowed))
             next_value = target.value_of(next_state, next_action)
         value = network.value_of(state, batch.action)
         return td.error(value, next_value, batch, self.gamma)

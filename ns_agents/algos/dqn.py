@@ -40,7 +40,7 @@ class DQN(td.TemporalDifferenceAgent):
     def loss(self, network: Headed, target: Headed, batch: Batch) -> Tensor:
         q, selection_q, evaluation_q = td.q_values(network, target, batch, self.double)
         next_value = td.best_value(selection_q, evaluation_q, batch.next_allowed)
-        return batch.mean(td.error(at(q, batch.action), next_value, batch, self.gamma).square())
+        return td.error(at(q, batch.action), next_value, batch, self.gamma).square()
 
     def td_errors(self, network: Headed, batch: Batch) -> Tensor:
         q, next_q = batch.now_and_later(network)

@@ -13,6 +13,7 @@ from ns_agents.algos.dense import DensePolicy, layers
 from ns_agents.neural import loop
 from ns_agents.neural.batches import reward_scale
 from ns_agents.neural.settings import NeuralSettings
+from ns_agents.neural.validation import Validated
 from ns_agents.quiet import seeded, silenced
 from ns_agents.settings import Count, Fraction, Positive, Widths
 from ns_envs.cohort import Cohort, Schema
@@ -98,10 +99,10 @@ class Adapter(NeuralSettings, ABC):
                 model.learn(n_updates * steps_per_update, reset_num_timesteps=False)
                 return float(model.logger.name_to_value["train/loss"])
 
-            def validate() -> loop.Validated:
+            def validate() -> Validated:
                 policy = self.restore(cohort.schema, layers("scores", scorer) | identity.arrays())
                 fitted = true_value(policy, simulator, n_patients=VALIDATION_PATIENTS, seed=seed)
-                return loop.Validated(-fitted.value, fitted.error)
+                return Validated(-fitted.value, fitted.error)
 
             updates_per_pass = math.ceil(cohort.n_steps / steps_per_update)
             history = loop.train(model.policy, advance, validate if self.patience else None, self, updates_per_pass)

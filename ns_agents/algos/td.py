@@ -1,8 +1,6 @@
 """What the agents that learn from temporal-difference (TD) errors share."""
 
 from abc import abstractmethod
-from collections.abc import Callable
-from itertools import count
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -10,11 +8,11 @@ import torch
 from pydantic.dataclasses import dataclass
 from torch import Tensor, nn
 
-from ns_agents.neural import loop
 from ns_agents.neural.agent import NeuralAgent
-from ns_agents.neural.batches import Batch, Experience
-from ns_agents.neural.networks import at, masked
+from ns_agents.neural.batches import Batch
+from ns_agents.neural.networks import at, favourite, masked
 from ns_agents.settings import Count, NonNegative, Positive, Widths
+from ns_envs.cohort import Cohort
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,42 +46,25 @@ class TemporalDifferenceAgent(NeuralAgent):
     def td_errors(self, network: Any, batch: Batch) -> Tensor:
         """Each transition's TD error, with the network as its own target."""
 
-    def validation_loss(self, network: Any, batch: Batch) -> Tensor:
-        """The mean square of `td_errors`."""
-        return batch.mean(self.td_errors(network, batch).square())
+    def validation_errors(self, network: Any, batch: Batch) -> Tensor:
+        return self.td_errors(network, batch)
 
-    def held_out_loss(self, network: Any, held_out: Experience) -> float:
-        if self.selection == "td_error":
-            return super().held_out_loss(network, held_out)
-        errors = np.empty(held_out.cohort.n_steps)
-        for batch in loop.validation_batches(held_out):
-            errors[batch.row.cpu().numpy()] = self.td_errors(network, batch).cpu().numpy()
-        return float(np.mean(held_out.cohort.sum_to_go(errors) ** 2))
+    def validation_loss(self, errors: np.ndarray, cohort: Cohort) -> np.ndarray:
+        return np.square(errors if self.selection == "td_error" else cohort.sum_to_go(errors))
 
-    def training_loss(self, network: Any) -> Callable[[Batch], Tensor]:
-        return with_target_network(self.loss, network, self.target_period)
-
-
-def with_target_network(
-    loss: Callable[[Any, Any, Batch], Tensor], network: Any, period: int
-) -> Callable[[Batch], Tensor]:
-    """`loss` as a function of the batch alone. Its target is a copy of `network`, renewed every `period` calls."""
-    target = loop.Follower(network)
-    calls = count()
-
-    def loss_of(batch: Batch) -> Tensor:
-        if next(calls) % period == 0:
-            target.move()
-        return loss(network, target.network, batch)
-
-    return loss_of
+    @property
+    def updates_per_target(self) -> int:
+        return self.target_period
 
 
 def q_values(network: nn.Module, target: nn.Module, batch: Batch, double: bool) -> tuple[Tensor, Tensor, Tensor]:
-    """Q now, the Q that selects the next action, and the Q that evaluates it. Each is `[transitions, outputs]`.
+    """Q now, the Q that selects the next action, and the Q that evaluates it. Each has the actions second.
 
     In DQN the target network does both. In double DQN (van Hasselt, Guez and Silver, 2016) the online network selects.
     """
+    if target is network:
+        q, next_q = batch.now_and_later(network)
+        return q, next_q, next_q
     with torch.no_grad():
         evaluation_q = batch.later.through(target)
     if not double:
@@ -97,10 +78,10 @@ def best_value(selection_q: Tensor, evaluation_q: Tensor, allowed: Tensor) -> Te
     scores = masked(selection_q, allowed)
     if selection_q is evaluation_q:
         return scores.amax(dim=1)
-    return at(evaluation_q, scores.argmax(dim=1))
+    return at(evaluation_q, favourite(scores))
 
 
 def error(value: Tensor, next_value: Tensor, batch: Batch, gamma: float) -> Tensor:
     """For each transition, `value - (reward + gamma * next_value)`. No value follows a terminal step."""
-    target = torch.addcmul(batch.reward, batch.continues, next_value, value=gamma)
+    target = batch.reward + gamma * batch.continues * next_value
     return value - target

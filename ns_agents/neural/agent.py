@@ -2,21 +2,24 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from functools import partial
-from itertools import count
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
-import torch
 from pydantic.dataclasses import dataclass
-from torch import Tensor, nn
+from torch import Tensor
 
-from ns_agents.neural import loop
-from ns_agents.neural.batches import Batch, Experience, reward_scale
-from ns_agents.neural.networks import Backbone, Headed
+from ns_agents.neural import pretraining
+from ns_agents.neural.batches import Batch, reward_scale
+from ns_agents.neural.networks import Backbone
 from ns_agents.neural.policy import NetworkPolicy, Trained
 from ns_agents.neural.settings import NeuralSettings
+from ns_agents.neural.stack import Labels, Stack, Trainee
+from ns_agents.neural.stacking import Stacking
+from ns_agents.neural.validation import hold_out
+from ns_agents.neural.weights import load_arrays
+from ns_agents.protocol import Lesson
 from ns_agents.quiet import seeded
 from ns_agents.settings import Count, Fraction
 from ns_envs.cohort import Cohort, Schema
@@ -46,28 +49,34 @@ class NeuralAgent(NeuralSettings, ABC):
 
     @abstractmethod
     def loss(self, network: Any, target: Any, batch: Batch) -> Tensor:
-        """The training loss of a batch. `target` is the network that values next steps, if the loss has any."""
+        """Each transition's training loss. `target` is the network that values next steps, if the loss has any."""
 
-    def training_loss(self, network: Any) -> Callable[[Batch], Tensor]:
-        """The function that each update descends. By default the network is its own target."""
-        return partial(self.loss, network, network)
+    @property
+    def updates_per_target(self) -> int:
+        """Between two copies of the network to the target network. By default the network is its own target."""
+        return 1
+
+    def validation_errors(self, network: Any, batch: Batch) -> Tensor:
+        """For each transition of the validation stays. By default its loss, with the network as its own target."""
+        return self.loss(network, network, batch)
+
+    def validation_loss(self, errors: np.ndarray, cohort: Cohort) -> np.ndarray:
+        """From the `validation_errors` at a cohort's steps, each step's loss. Early stopping minimises the mean."""
+        return errors
 
     def policy(self, trained: Trained) -> Any:
         """How the trained network acts. By default its first outputs are the actions' logits."""
         return NetworkPolicy(trained, temperature=1.0)
 
-    def validation_loss(self, network: Any, batch: Batch) -> Tensor:
-        """The loss of a batch of validation stays. By default the training loss, with the network as its target."""
-        return self.loss(network, network, batch)
-
-    def held_out_loss(self, network: Any, held_out: Experience) -> float:
-        """What early stopping minimises. By default the mean `validation_loss`."""
-        return loop.mean_loss(partial(self.validation_loss, network), held_out)
-
     @property
     def history_steps(self) -> int | None:
         """The window in effect. A network without memory needs only one step."""
         return self.window
+
+    @property
+    def stacking(self) -> Stacking:
+        """Which of its fits share products."""
+        return Stacking(self.history_steps, self.batch_size, max(self.hidden), self.device)
 
     def fit(self, cohort: Cohort, *, seed: int, validation: Cohort | None = None) -> Any:
         """Learn a policy.
@@ -77,86 +86,51 @@ class NeuralAgent(NeuralSettings, ABC):
             seed: Seeds the first weights, the batches and the choice of validation patients.
             validation: Stays to stop early on. By default a tenth of the patients are held out.
         """
-        return self.policy(self.train(cohort, seed, validation))
+        [policy] = self.fit_together([Lesson(cohort, seed, validation)])
+        return policy
 
-    def train(
-        self,
-        cohort: Cohort,
-        seed: int,
-        validation: Cohort | None,
-        labels: Callable[[Cohort], np.ndarray] | None = None,
-    ) -> Trained:
-        """Train a new network. For a supervised loss, `labels` gives the `Batch.label` of each step of a cohort."""
-        scaler = storable_scaler(cohort)
-        scale = reward_scale(cohort)
-        static = cohort.static_features
+    def fit_together(self, lessons: Sequence[Lesson]) -> list[Any]:
+        """The policy that `fit` learns from each lesson, in less time."""
+        return [self.policy(trained) for trained in self.train(lessons)]
 
-        def experience(part: Cohort) -> Experience:
-            return Experience(part, scaler, scale, self.history_steps, self.device)
+    def train(self, lessons: Sequence[Lesson], labels: Sequence[Labels] = ()) -> list[Trained]:
+        """Train a new network on each lesson. A supervised loss needs `labels` for each."""
+        scaler_of = cache(storable_scaler)  # seeds share their cohort
+        trained: list[Trained] = []
+        while len(trained) < len(lessons):  # a stack's worth at a time, since each trainee holds a copy of its stays
+            start = len(trained)
+            places = range(start, len(lessons))[: self.stacking.capacity(lessons[start].cohort)]
+            trainees = [self._trainee(lessons[place], labels[place] if labels else None, scaler_of) for place in places]
+            for stack in self.stacking.stacks(trainees):
+                self._train_stack(Stack(stack, self.history_steps, self.device))
+            trained += [trainee.trained(self.history_steps, self.device) for trainee in trainees]
+        return trained
 
-        def labelled(part: Cohort) -> Experience:
-            return experience(part).labelled(labels(part)) if labels else experience(part)
+    def _trainee(self, lesson: Lesson, labels: Labels | None, scaler_of: Callable[[Cohort], Scaler]) -> Trainee:
+        cohort = lesson.cohort
+        with seeded(lesson.seed):
+            network = self.network(cohort.static_features, cohort.n_actions).to(self.device)
+            pretrains = isinstance(network.backbone, Backbone) and self.pretraining > 0
+            forecaster = pretraining.forecaster(network.backbone).to(self.device) if pretrains else None
+        training, held_out = hold_out(cohort, lesson.validation, self, lesson.seed)
+        return Trainee(
+            training=training,
+            held_out=held_out,
+            scaler=scaler_of(cohort),
+            scale=reward_scale(cohort),
+            static=cohort.static_features,
+            labels=labels,
+            learning_rate=lesson.learning_rate or self.learning_rate,
+            rng=np.random.default_rng(lesson.seed),
+            network=network,
+            forecaster=forecaster,
+        )
 
-        cohort, validation = loop.hold_out(cohort, validation, self, seed)
-        rng = np.random.default_rng(seed)
-        with seeded(seed):
-            network = self.network(static, cohort.n_actions).to(self.device)
-            if isinstance(network.backbone, Backbone) and self.pretraining:
-                self._pretrain(network.backbone, cohort, validation, experience, rng)
-            network, history = self._minimise_loss(network, cohort, validation, labelled, rng)
-        return Trained(network, scaler, static, self.history_steps, self.device, history)
-
-    def _pretrain(
-        self,
-        backbone: Backbone,
-        cohort: Cohort,
-        validation: Cohort | None,
-        experience: Callable[[Cohort], Experience],
-        rng: np.random.Generator,
-    ) -> np.ndarray:
-        """Regress the remaining length of stay, and return the learning curve."""
-        standardise = Scaler.fit(_remaining_stay(cohort))
-        forecaster = Headed(backbone, nn.Linear(backbone.width, 1)).to(self.device)
-
-        def labelled(part: Cohort) -> Experience:
-            return experience(part).labelled(standardise(_remaining_stay(part)))
-
-        def loss(batch: Batch) -> Tensor:
-            assert batch.label is not None
-            return batch.mean((batch.now.through(forecaster) - batch.label) ** 2)
-
-        n_updates = max(1, round(self.pretraining * self.max_updates))
-        settings = dataclasses.replace(self, max_updates=n_updates, tolerance=0.0)
-        training = labelled(cohort)
-        update = loop.descent(forecaster, loss, self.learning_rate)
-        advance = loop.over_batches(update, training.forever(self.batch_size, rng))
-        validate = loop.validation_on(validation, labelled, partial(loop.mean_loss, loss), settings)
-        return loop.train(forecaster, advance, validate, settings, len(training.groups(self.batch_size, rng)))
-
-    def _minimise_loss(
-        self,
-        network: Any,
-        cohort: Cohort,
-        validation: Cohort | None,
-        experience: Callable[[Cohort], Experience],
-        rng: np.random.Generator,
-    ) -> tuple[nn.Module, np.ndarray]:
-        """The network to act with, and the learning curve."""
-        descend = loop.descent(network, self.training_loss(network), self.learning_rate)
-        average = loop.Follower(network)
-        updates = count(1)
-
-        def descend_and_average(batch: Batch) -> Tensor:
-            loss = descend(batch)
-            average.move(loop.averaging_share(next(updates)))
-            return loss
-
-        update = descend_and_average if self.averaging else descend
-        kept = average.network if self.averaging else network
-        training = experience(cohort)
-        advance = loop.over_batches(update, training.forever(self.batch_size, rng))
-        validate = loop.validation_on(validation, experience, partial(self.held_out_loss, kept), self)
-        return kept, loop.train(kept, advance, validate, self, len(training.groups(self.batch_size, rng)))
+    def _train_stack(self, stack: Stack) -> None:
+        if stack.trainees[0].forecaster:
+            n_updates = max(1, round(self.pretraining * self.max_updates))
+            stack.pretrain(dataclasses.replace(self, max_updates=n_updates, tolerance=0.0))
+        stack.train(objective=self, settings=self)
 
     def restore(self, schema: Schema, arrays: Mapping[str, np.ndarray]) -> Any:
         """Rebuild a policy from its `arrays()`."""
@@ -166,8 +140,7 @@ class NeuralAgent(NeuralSettings, ABC):
         """Rebuild a trained network from `Trained.arrays()`."""
         with seeded(0):  # a new network draws its weights from the global generator
             network = self.network(arrays["static"], len(schema.actions))
-        weights = {name: torch.tensor(arrays[f"network.{name}"]) for name in network.state_dict()}
-        network.load_state_dict(weights)
+        load_arrays(network, arrays, prefix="network.")
         return Trained(
             network=network.to(self.device),
             scaler=Scaler.restore(arrays),
@@ -176,10 +149,3 @@ class NeuralAgent(NeuralSettings, ABC):
             device=self.device,
             history=arrays["history"],
         )
-
-
-def _remaining_stay(cohort: Cohort) -> np.ndarray:
-    """A column of the remaining length of stay, or of the remaining steps where a cohort does not record it."""
-    if cohort.remaining is not None:
-        return cohort.remaining[:, None]
-    return (cohort.lengths[cohort.stay_of_row] - cohort.steps)[:, None]

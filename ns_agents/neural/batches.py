@@ -1,22 +1,22 @@
-"""A cohort as tensors in memory, and batches of it.
+"""The cohorts of some fits on their device, and batches with a part for each fit.
 
-A *row* is one logged step of the cohort. A *point* is one observation: each stay has a point for each of its rows,
-and then one for its final observation. So what follows a row's point is always `point + 1`.
+A *row* is one logged step. A *point* is one observation: each stay has a point for each of its rows, and then one
+for its final observation. So what follows a row's point is always `point + 1`. Stays, rows and points are numbered
+through all the cohorts.
 """
 
 import copy
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ns_agents.neural.arrays import Array, as_tensor, contiguous, on_device
+from ns_agents.neural.orders import Draw
 from ns_envs.cohort import Cohort
 from ns_envs.scaling import Scaler
-
-SHORT_STAY = 16  # stays under twice this many steps share one length bucket, since padding them costs little
 
 
 def reward_scale(cohort: Cohort) -> float:
@@ -29,23 +29,26 @@ class Histories:
     """Padded sequences for a network to read.
 
     Attributes:
-        obs: `[time, batch, features]`.
-        prev_action: `[time, batch]`.
-        positions: For each transition, the place of its output in the flattened `[time * batch]`. None means all.
+        obs: `[fits, features, time, batch]`.
+        prev_action: `[fits, time, batch]`.
+        ends: `[fits, transitions of a column, batch]`, the time at which each transition's history ends. None means
+            that one ends at every time.
     """
 
     obs: Tensor
     prev_action: Tensor
-    positions: Tensor | None
+    ends: Tensor | None
 
     def run(self, network: nn.Module) -> Tensor:
-        """The outputs at every place, padding included, from blank memory: `[time * batch, outputs]`."""
+        """The outputs at every time, from blank memory: `[fits, outputs, time, batch]`."""
         outputs, _ = network(self.obs, self.prev_action, None)
-        return outputs.flatten(0, 1)
+        return outputs
 
     def picked(self, outputs: Tensor) -> Tensor:
-        """Of the outputs at every place, those of the transitions."""
-        return outputs if self.positions is None else outputs.index_select(0, self.positions)
+        """Of the outputs at every time, those of the transitions: `[fits, outputs, transitions]`."""
+        if self.ends is not None:
+            outputs = outputs.gather(2, self.ends[:, None].expand(-1, outputs.shape[1], -1, -1))
+        return outputs.flatten(2)
 
     def through(self, network: nn.Module) -> Tensor:
         """The network's outputs for each transition."""
@@ -54,20 +57,24 @@ class Histories:
 
 @dataclass(frozen=True)
 class Batch:
-    """Transitions. Each tensor has a row for each.
+    """Transitions. Each tensor is `[fits, transitions]`, or `[fits, actions or labels, transitions]`.
 
     Attributes:
         now: The histories that end at each transition.
         later: The histories that end one step later.
-        row: Where each is in the cohort.
+        row: The row of each.
+        is_real: False for padding, which repeats a real transition.
+        weight: In the loss. It is the same in every batch of a fit, so steps of long and short stays count alike.
         label: The targets of a supervised loss, if there is one.
         continues: 0 where the stay terminates, and 1 where the next value counts, as it does after a cut-off.
-        mean_size: The mean number of transitions in the batches of this pass over the data.
+        rngs: Each fit's generator, for a loss with noise.
     """
 
     now: Histories
     later: Histories
-    row: Tensor
+    row: np.ndarray
+    is_real: np.ndarray
+    weight: Tensor
     label: Tensor | None
     action: Tensor
     prev_action: Tensor
@@ -75,11 +82,11 @@ class Batch:
     continues: Tensor
     allowed: Tensor
     next_allowed: Tensor
-    mean_size: float
+    rngs: Sequence[np.random.Generator] = field(default=(), repr=False)
 
-    def mean(self, per_step: Tensor) -> Tensor:
-        """Dividing by the mean size, not this batch's, gives steps of long and short stays equal weight."""
-        return per_step.sum() / self.mean_size
+    def mean(self, per_transition: Tensor) -> Tensor:
+        """For each fit."""
+        return (per_transition * self.weight).sum(dim=1)
 
     def now_and_later(self, network: nn.Module) -> tuple[Tensor, Tensor]:
         """Outputs at both steps, the later without gradients. Whole stays need only one pass."""
@@ -89,143 +96,145 @@ class Batch:
             later_outputs = outputs.detach() if same_sequences else self.later.run(network)
         return self.now.picked(outputs), self.later.picked(later_outputs)
 
+    def gumbel_noise(self) -> Tensor:
+        """For each action of each transition. Padding draws none, so a fit's noise is the same in any company."""
+        waits = np.ones(self.allowed.mT.shape, np.float32)
+        for own, is_real, rng in zip(waits, self.is_real, self.rngs, strict=True):
+            own[is_real] = rng.standard_exponential((is_real.sum(), own.shape[1]), np.float32)
+        noise = -np.log(waits.mT + np.finfo(np.float32).tiny, order="C")
+        return torch.from_numpy(noise).to(self.allowed.device)
+
 
 class Experience:
-    """A cohort's transitions, ready to be drawn in batches.
+    """The transitions of one cohort for each fit, ready to be drawn in batches.
 
     Args:
-        cohort: The logged stays.
-        scaler: Standardises and imputes the features.
-        scale: Rewards are divided by this.
-        window: With None, a batch is `batch_size` whole stays of like length. Otherwise it is `batch_size` steps,
-            each with up to `window` steps of history.
+        cohorts: The logged stays.
+        scalers: For each, what standardises and imputes the features.
+        scales: For each, what the rewards are divided by.
+        window: With None, batches are of whole stays. Otherwise they are of steps, with so many steps of history.
         device: Where the tensors are kept.
-        step_discount: With a `window` and a discount below 1, step t is drawn in proportion to `step_discount ** t`.
     """
 
     def __init__(
-        self, cohort: Cohort, scaler: Scaler, scale: float, window: int | None, device: str, step_discount: float = 1.0
+        self,
+        cohorts: Sequence[Cohort],
+        scalers: Sequence[Scaler],
+        scales: Sequence[float],
+        window: int | None,
+        device: str,
     ) -> None:
-        self.cohort = cohort
+        self.cohorts = cohorts
         self.window = window
         self.device = device
-        self.step_discount = step_discount
-        self._point_of_row = np.arange(cohort.n_steps) + cohort.stay_of_row
 
-        # For each point:
-        stay_ends = cohort.offsets[1:]
-        self._obs = self._tensor(scaler(np.insert(cohort.obs, stay_ends, cohort.final_obs, axis=0)))
-        self._prev_action = self._tensor(np.insert(cohort.prev_actions, stay_ends, cohort.actions[stay_ends - 1]))
-        self._allowed = self._tensor(np.insert(cohort.allowed, stay_ends, True, axis=0))
+        # For each fit:
+        self._first_stay = np.cumsum([0, *map(len, cohorts)])
+        self.first_row = np.cumsum([0, *(cohort.n_steps for cohort in cohorts)])
+
+        # For each stay:
+        self._lengths = np.concatenate([cohort.lengths for cohort in cohorts])
+        self._first_rows = self._lengths.cumsum() - self._lengths
+        terminated = np.concatenate([cohort.terminated for cohort in cohorts])
+        self._last_steps = self._lengths - terminated  # whose observations training reads
 
         # For each row:
-        terminates = cohort.ends & cohort.terminated[cohort.stay_of_row]
-        self._continues = self._tensor((~terminates).astype(np.float32))
-        self._reward = self._tensor((cohort.rewards / scale).astype(np.float32))
-        self._labels: Tensor | None = None
+        self._steps = np.concatenate([cohort.steps for cohort in cohorts])
+        stay_of_row = np.arange(len(self._lengths)).repeat(self._lengths)
+        self._point_of_row = np.arange(len(stay_of_row)) + stay_of_row
+        self._continues = self._array((self._steps < self._last_steps[stay_of_row]).astype(np.float32))
+        rewards = [cohort.rewards / scale for cohort, scale in zip(cohorts, scales, strict=True)]
+        self._reward = self._array(np.concatenate(rewards, dtype=np.float32))
+        self._labels: Array = None
 
-    def labelled(self, labels: np.ndarray) -> "Experience":
-        """The same experience, whose batches carry a row of `labels` for each step."""
+        # For each point:
+        obs = (scaler(_with_ends(c.obs, c.final_obs, c)) for c, scaler in zip(cohorts, scalers, strict=True))
+        self._obs = self._joined(obs)
+        self._prev_action = self._joined(_with_ends(c.prev_actions, c.actions[c.ends], c) for c in cohorts)
+        self._allowed = self._joined(_with_ends(c.allowed, True, c) for c in cohorts)
+
+    def labelled(self, labels: Iterable[np.ndarray]) -> "Experience":
+        """The same experience, whose batches carry labels. Each cohort has `[steps, labels]` of them."""
         labelled = copy.copy(self)
-        labelled._labels = self._tensor(labels.astype(np.float32))
+        labelled._labels = self._joined(own.astype(np.float32) for own in labels)
         return labelled
 
-    def groups(self, batch_size: int, rng: np.random.Generator) -> list[np.ndarray]:
-        """One pass over the data, as the stays or the rows of each batch."""
+    def batch(self, draws: Mapping[int, Draw], rngs: Sequence[np.random.Generator] = ()) -> Batch:
+        """The batch of some fits, by their numbers. Those with fewer stays or steps than the others are padded."""
+        first = self._first_stay if self.window is None else self.first_row
+        columns = np.arange(max(draw.shape.width for draw in draws.values()))
+        time = np.arange(max(draw.shape.n_steps for draw in draws.values()))[:, None]
+        members = np.array([first[fit] + draw.members.take(columns, mode="clip") for fit, draw in draws.items()])
+        is_real = np.array([columns < len(draw.members) for draw in draws.values()])
+        mean_size = np.array([[draw.mean_size] for draw in draws.values()], np.float32)
         if self.window is None:
-            return self._groups_of_stays(batch_size, rng)
-        return self._groups_of_rows(batch_size, rng)
+            rows, is_real, now, later = self._whole_stays(members[:, None], is_real[:, None], time)
+        else:
+            rows = members
+            now = self._windows(self._point_of_row[rows], self._steps[rows], time)
+            later = self._windows(self._point_of_row[rows] + 1, self._steps[rows] + 1, time)
 
-    def one_pass(self, batch_size: int, rng: np.random.Generator) -> Iterator[Batch]:
-        """Batches that hold every transition, in random order."""
-        groups = self.groups(batch_size, rng)
-        mean_size = self.cohort.n_steps / len(groups)
-        build = self._batch_of_stays if self.window is None else self._batch_of_rows
-        return (build(group, mean_size) for group in groups)
-
-    def forever(self, batch_size: int, rng: np.random.Generator) -> Iterator[Batch]:
-        """One pass after another."""
-        while True:
-            yield from self.one_pass(batch_size, rng)
-
-    def _groups_of_rows(self, batch_size: int, rng: np.random.Generator) -> list[np.ndarray]:
-        """The last batch is filled up with rows of the first."""
-        n_rows = self.cohort.n_steps
-        shape = (math.ceil(n_rows / batch_size), min(batch_size, n_rows))
-        if self.step_discount < 1:
-            weights = self.step_discount**self.cohort.steps
-            return list(rng.choice(n_rows, shape, p=weights / weights.sum()))
-        return list(np.resize(rng.permutation(n_rows), shape))
-
-    def _groups_of_stays(self, batch_size: int, rng: np.random.Generator) -> list[np.ndarray]:
-        """A bucket for each doubling of length keeps one very long stay from padding a whole batch to its length."""
-        lengths = self.cohort.lengths
-        tie_breakers = rng.random(len(lengths))
-        shortest_first = np.argsort(lengths + tie_breakers)
-        bucket_of_stay = np.log2(lengths[shortest_first].clip(min=SHORT_STAY)).astype(int)
-        bucket_starts = np.flatnonzero(np.diff(bucket_of_stay)) + 1
-        groups = []
-        for bucket in np.split(shortest_first, bucket_starts):
-            groups += np.array_split(bucket, math.ceil(len(bucket) / batch_size))
-        return [groups[place] for place in rng.permutation(len(groups))]
-
-    def _batch_of_stays(self, stays: np.ndarray, mean_size: float) -> Batch:
-        """Each stay is a column, padded with its last point. `now` and `later` read the same sequences."""
-        first_rows = self.cohort.first_rows[stays]
-        lengths = self.cohort.lengths[stays]
-        last_steps = lengths - self.cohort.terminated[stays]  # only a cut-off stay needs its final observation
-        time = np.arange(last_steps.max() + 1)[:, None]
-        points = self._point_of_row[first_rows] + np.minimum(time, last_steps)
-
-        step, column = np.nonzero(time < lengths)
-        next_step = np.minimum(step + 1, last_steps[column])
-        now = self._histories(points, positions=step * len(stays) + column)
-        later = Histories(now.obs, now.prev_action, self._tensor(next_step * len(stays) + column))
-        return self._batch(first_rows[column] + step, now, later, mean_size)
-
-    def _batch_of_rows(self, rows: np.ndarray, mean_size: float) -> Batch:
-        points = self._point_of_row[rows]
-        steps = self.cohort.steps[rows]
-        now = self._windows(points, steps)
-        later = self._windows(points + 1, steps + 1)
-        return self._batch(rows, now, later, mean_size)
-
-    def _windows(self, last_points: np.ndarray, steps: np.ndarray) -> Histories:
-        """A column for each window. Early in a stay it is shorter, and is padded with its last point."""
-        assert self.window is not None
-        if self.window == 1:
-            return self._histories(last_points[None], positions=None)
-        steps_back = np.minimum(steps, self.window - 1)
-        time = np.arange(steps_back.max() + 1)[:, None]
-        points = np.minimum(last_points - steps_back + time, last_points)
-        n_columns = len(last_points)
-        return self._histories(points, positions=steps_back * n_columns + np.arange(n_columns))
-
-    def _histories(self, points: np.ndarray, positions: np.ndarray | None) -> Histories:
-        index = self._tensor(points.ravel())
-        return Histories(
-            obs=self._obs.index_select(0, index).view(*points.shape, -1),
-            prev_action=self._prev_action.index_select(0, index).view(points.shape),
-            positions=None if positions is None else self._tensor(positions),
-        )
-
-    def _batch(self, rows: np.ndarray, now: Histories, later: Histories, mean_size: float) -> Batch:
-        row = self._tensor(rows)
-        point = self._tensor(self._point_of_row[rows])
+        row = self._array(rows)
+        point = self._array(self._point_of_row[rows])
         next_point = point + 1
         return Batch(
             now=now,
             later=later,
-            row=row,
-            label=None if self._labels is None else self._labels.index_select(0, row),
-            action=self._prev_action.index_select(0, next_point),
-            prev_action=self._prev_action.index_select(0, point),
-            reward=self._reward.index_select(0, row),
-            continues=self._continues.index_select(0, row),
-            allowed=self._allowed.index_select(0, point),
-            next_allowed=self._allowed.index_select(0, next_point),
-            mean_size=mean_size,
+            row=rows,
+            is_real=is_real,
+            weight=self._tensor(is_real / mean_size),
+            label=None if self._labels is None else as_tensor(contiguous(self._labels[row].mT)),
+            action=as_tensor(self._prev_action[next_point]),
+            prev_action=as_tensor(self._prev_action[point]),
+            reward=as_tensor(self._reward[row]),
+            continues=as_tensor(self._continues[row]),
+            allowed=as_tensor(contiguous(self._allowed[point].mT)),
+            next_allowed=as_tensor(contiguous(self._allowed[next_point].mT)),
+            rngs=rngs,
         )
 
+    def _whole_stays(
+        self, stays: np.ndarray, is_real: np.ndarray, time: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, Histories, Histories]:
+        """Each stay is a column, padded with its last point. `now` and `later` read the same sequences."""
+        first_rows = self._first_rows[stays]
+        lengths = self._lengths[stays]
+        last_steps = self._last_steps[stays]
+        points = self._point_of_row[first_rows] + np.minimum(time, last_steps)
+
+        steps = np.minimum(time, lengths - 1)
+        now = self._histories(points, ends=None)
+        later = Histories(now.obs, now.prev_action, ends=self._tensor(np.minimum(steps + 1, last_steps)))
+        rows = first_rows + steps
+        is_real = is_real & (time < lengths)
+        return rows.reshape(len(stays), -1), is_real.reshape(len(stays), -1), now, later
+
+    def _windows(self, last_points: np.ndarray, steps: np.ndarray, time: np.ndarray) -> Histories:
+        """A column for each window. Early in a stay it is shorter, and is padded with its last point."""
+        last_points = last_points[:, None]
+        if self.window == 1:
+            return self._histories(last_points, ends=None)
+        steps_back = np.minimum(steps[:, None], len(time) - 1)
+        return self._histories(np.minimum(last_points - steps_back + time, last_points), ends=steps_back)
+
+    def _histories(self, points: np.ndarray, ends: np.ndarray | None) -> Histories:
+        index = self._array(points)
+        return Histories(
+            obs=as_tensor(self._obs[index].mT.swapaxes(1, 2)),
+            prev_action=as_tensor(self._prev_action[index]),
+            ends=None if ends is None else self._tensor(ends),
+        )
+
+    def _array(self, array: np.ndarray) -> Array:
+        return on_device(array, self.device)
+
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+        return as_tensor(self._array(array))
+
+    def _joined(self, arrays: Iterable[np.ndarray]) -> Array:
+        return self._array(np.concatenate(list(arrays)))
+
+
+def _with_ends(per_row: np.ndarray, per_stay: np.ndarray | bool, cohort: Cohort) -> np.ndarray:
+    """For each point."""
+    return np.insert(per_row, cohort.offsets[1:], per_stay, axis=0)

@@ -7,7 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ns_agents.neural.arrays import on_device, to_numpy
 from ns_agents.neural.networks import Memory
+from ns_agents.neural.weights import to_arrays
 from ns_envs.policy import softmax
 from ns_envs.scaling import Scaler
 
@@ -33,11 +35,11 @@ class Trained:
 
     def _from_memory(self, obs: np.ndarray, prev_action: np.ndarray, state: Any) -> tuple[np.ndarray, Any]:
         """The state is the network's memory."""
-        memory = None if state is None else tuple(self._tensor(part) for part in state)
+        memory = None if state is None else tuple(on_device(part.T[None], self.device) for part in state)
         outputs, memory = self._run(obs, prev_action, memory)
         if memory is None:
             return outputs, None
-        return outputs, tuple(part.cpu().numpy() for part in memory)
+        return outputs, tuple(to_numpy(part)[0].T for part in memory)
 
     def _from_window(self, obs: np.ndarray, prev_action: np.ndarray, state: Any, window: int) -> tuple[np.ndarray, Any]:
         """The state is the recent inputs, which are run again from blank memory."""
@@ -54,16 +56,14 @@ class Trained:
     def _run(self, obs: np.ndarray, prev_action: np.ndarray, memory: Memory) -> tuple[np.ndarray, Memory]:
         """The outputs at the last step of `[batch, time, ...]` inputs."""
         with torch.inference_mode():
-            outputs, memory = self.network(
-                self._tensor(obs).transpose(0, 1), self._tensor(prev_action).transpose(0, 1), memory
-            )
-        return outputs[-1].cpu().numpy(), memory
+            outputs, memory = self.network(self._of_one_fit(obs), self._of_one_fit(prev_action), memory)
+        return outputs.cpu().numpy()[0, :, -1].T, memory
 
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+    def _of_one_fit(self, batch_first: np.ndarray) -> Tensor:
+        return torch.from_numpy(batch_first.T[None]).to(self.device)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        weights = {f"network.{name}": value.cpu().numpy() for name, value in self.network.state_dict().items()}
+        weights = to_arrays(self.network, prefix="network.")
         return weights | self.scaler.arrays() | {"static": self.static, "history": self.history}
 
 

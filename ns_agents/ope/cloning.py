@@ -23,4 +23,4 @@ class RecurrentCloning(NeuralAgent):
 
     def loss(self, network: Headed, target: Headed, batch: Batch) -> Tensor:
         logits = masked(batch.now.through(network), batch.allowed)
-        return batch.mean(functional.cross_entropy(logits, batch.action, reduction="none"))
+        return functional.cross_entropy(logits, batch.action, reduction="none")

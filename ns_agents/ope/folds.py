@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ns_agents.many_fits import fit_many
 from ns_agents.ope.log import Log
 from ns_agents.protocol import Agent
 from ns_envs.cohort import Cohort
@@ -102,5 +103,5 @@ def fit_folds(agent: Agent, cohort: Cohort, *, folds: int = 5, seed: int = 0) ->
     if not isinstance(folds, int | np.integer) or not 2 <= folds <= cohort.n_patients:
         raise InputError(f"folds is a whole number from 2 to the {cohort.n_patients:,} patients, not {folds!r}.")
     fold_of_stay = cohort.folds(folds, seed=seed)
-    policies = [agent.fit(cohort.select(fold_of_stay != fold), seed=seed) for fold in range(folds)]
+    policies = fit_many(agent, [cohort.select(fold_of_stay != fold) for fold in range(folds)], seed=seed)
     return FoldPolicies(policies, fold_of_stay)

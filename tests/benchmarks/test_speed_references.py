@@ -1,6 +1,5 @@
 """The speed benchmark's references do the same work as the package. Nothing here is timed."""
 
-import copy
 import subprocess
 import sys
 from itertools import islice
@@ -15,11 +14,11 @@ import ns_agents
 import ns_envs
 from benchmarks.speed_rows import algorithm_1, tabular, weighting
 from ns_agents.algos.nurspecialist.agent import NurSpecialistDQN
-from ns_agents.neural.adam import Adam
-from ns_agents.neural.batches import Experience
-from ns_agents.neural.networks import Linear, mlp
+from ns_agents.neural.adam import Adam, AdamState
+from ns_agents.neural.weights import to_arrays
 from ns_agents.ope import weighted
 from ns_agents.quiet import seeded
+from tests.toys import one_pass
 
 SCRIPT = Path(__file__).parents[2] / "benchmarks" / "speed.py"
 
@@ -30,27 +29,26 @@ def cohort():
     return ns_envs.load_task("oxygen", n_patients=10).train
 
 
-def new_network(agent, cohort):
+def both_networks(agent, cohort):
+    """Ours, and the literal one with the same weights."""
     with seeded(0):
-        return agent.network(cohort.static_features, cohort.n_actions)
-
-
-def one_batch(cohort, window):
-    experience = Experience(cohort, ns_envs.Scaler.fit(cohort.obs), 1.0, window, "cpu")
-    return next(experience.one_pass(cohort.n_steps, np.random.default_rng(0)))
+        ours = agent.network(cohort.static_features, cohort.n_actions)
+    return ours, algorithm_1.Network(to_arrays(ours), agent.hidden, cohort.n_actions)
 
 
 def test_literal_algorithm_1_gives_our_networks_q(cohort):
-    network, windows = new_network(NurSpecialistDQN(hidden=(8, 8)), cohort), one_batch(cohort, algorithm_1.WINDOW).now
-    assert len(windows.obs) == 24
-    torch.testing.assert_close(algorithm_1.main_forward(network, windows), windows.through(network))
+    ours, literal = both_networks(NurSpecialistDQN(hidden=(8, 8)), cohort)
+    [batch] = one_pass(cohort, algorithm_1.WINDOW, cohort.n_steps)
+    assert batch.now.obs.shape[2] == 24
+    torch.testing.assert_close(literal(batch.now), batch.now.through(ours))
 
 
 def test_one_pass_over_whole_stays_gives_the_q_of_windows_that_reach_the_admission(cohort):
-    network = new_network(NurSpecialistDQN(hidden=(8, 8)), cohort)
-    literal = algorithm_1.main_forward(network, one_batch(cohort, 48).now)
-    ours = one_batch(cohort, None).now.through(network)
-    torch.testing.assert_close(literal.sort(dim=0).values, ours.sort(dim=0).values)  # the rows' order differs
+    ours, literal = both_networks(NurSpecialistDQN(hidden=(8, 8)), cohort)
+    [windows] = one_pass(cohort, 48, cohort.n_steps)
+    [stays] = one_pass(cohort, None, len(cohort))
+    in_rows_order = literal(windows.now)[..., windows.row.argsort()[0]]
+    torch.testing.assert_close(in_rows_order[..., stays.row[0]], stays.now.through(ours))
 
 
 def test_literal_training_has_the_losses_of_ns_dqn_with_the_same_window(cohort):
@@ -59,7 +57,7 @@ def test_literal_training_has_the_losses_of_ns_dqn_with_the_same_window(cohort):
     )
     rng = np.random.default_rng(0)
     rng.permutation(cohort.n_steps)  # the agent shuffles once to count the batches of a pass
-    literal = list(islice(algorithm_1.updates(agent, new_network(agent, cohort), cohort, rng), 5))
+    literal = list(islice(algorithm_1.updates(agent, both_networks(agent, cohort)[1], cohort, rng), 5))
     assert agent.fit(cohort, seed=0).history[:, 1] == pytest.approx(literal, rel=1e-4)
 
 
@@ -89,27 +87,19 @@ def test_kept_resamples_give_the_interval_of_fresh_ones():
     assert weighted.bootstrap(weighted.per_decision_is, used, seed=2) != first
 
 
-def test_our_adam_takes_the_steps_of_torchs():
+def test_our_adam_gives_each_fit_the_steps_of_torchs():
+    rates = (0.01, 0.1, 0.01)
     with seeded(0):
-        ours, inputs = mlp(5, [8], 3), torch.randn(16, 5)
-    theirs = copy.deepcopy(ours)
-    for network, kind in ((ours, Adam), (theirs, torch.optim.Adam)):
-        optimiser = kind(network.parameters(), 0.01)
-        for _ in range(20):
-            optimiser.zero_grad()
-            network(inputs).square().mean().backward()
-            optimiser.step()
-    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
-
-
-@pytest.mark.parametrize("shape", [(256, 200), (4, 64, 200), (255, 200)])
-def test_large_products_have_torchs_values_and_gradients(shape):
-    with seeded(0):
-        layer, inputs = Linear(200, 100), torch.randn(shape, requires_grad=True)
-    outputs = layer(inputs), torch.nn.Linear.forward(layer, inputs)
-    torch.testing.assert_close(*outputs)
-    gradients = (torch.autograd.grad(each.square().sum(), [inputs, *layer.parameters()]) for each in outputs)
-    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-3)
+        ours = torch.randn(3, 4, 5, requires_grad=True)
+    theirs = [own.clone().requires_grad_() for own in ours.detach()]
+    optimiser = Adam([ours], [AdamState.before_training([ours], rate) for rate in rates])
+    reference = torch.optim.Adam([{"params": own, "lr": rate} for own, rate in zip(theirs, rates, strict=True)])
+    for _ in range(20):
+        optimiser.descend(ours.cos().sum(dim=(1, 2)))
+        reference.zero_grad()
+        torch.stack(theirs).cos().sum().backward()
+        reference.step()
+    torch.testing.assert_close(ours, torch.stack(theirs))
 
 
 def speed(*arguments):

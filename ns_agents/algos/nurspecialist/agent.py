@@ -50,7 +50,7 @@ class NurSpecialistDQN(td.TemporalDifferenceAgent):
 
     def loss(self, network: NurSpecialistNetwork, target: NurSpecialistNetwork, batch: Batch) -> Tensor:
         q, selection_q, evaluation_q = td.q_values(network, target, batch, self.double)
-        return batch.mean(self.total_loss(q, selection_q, evaluation_q, batch))
+        return self.total_loss(q, selection_q, evaluation_q, batch)
 
     def total_loss(self, q: Tensor, selection_q: Tensor, evaluation_q: Tensor, batch: Batch) -> Tensor:
         """Eq. 7 for each transition, from the three results of `td.q_values`."""

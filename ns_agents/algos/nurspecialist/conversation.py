@@ -1,110 +1,74 @@
-"""COMMUNICATION_FORWARD over whole sequences, as one step for autograd. `network.py` has it a time step at a time."""
+"""COMMUNICATION_FORWARD, a time step at a time, with its gradients."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
-import torch
-from threadpoolctl import ThreadpoolController
-from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
-
-from ns_agents.neural.unrolled import Affine, Chain, Layer, Lstm, Relu
+from ns_agents.neural.arrays import Array, library_of
+from ns_agents.neural.unrolled import Chain, Layer, Lstm
 
 
-class Speaker(Chain):
-    """A `RecurrentHead` during one pass. Centring is linear, so it is folded into the last layer's weights."""
+class Speaker:
+    """The nurse or the specialist during one pass: two LSTM layers, then an MLP."""
 
-    def __init__(self, head: Any, batch_size: int, keeps_steps: bool) -> None:
-        self.lstms = [Lstm(_parameters(cell), batch_size, keeps_steps) for cell in (head.lower, head.upper)]
-        *inner, last = [_parameters(module) for module in head.head if isinstance(module, nn.Linear)]
-        layers: list[Layer] = [*self.lstms]
-        for weight, bias in inner:
-            layers += [Affine(weight, bias, batch_size, keeps_steps), Relu(keeps_steps)]
-        last_weight, last_bias = last
-        layers.append(Affine(_centred(last_weight), _centred(last_bias), batch_size, keeps_steps))
-        super().__init__(layers)
-        self.n_outputs = len(last_bias)
+    def __init__(self, lower: Lstm, upper: Lstm, head: Sequence[Layer]) -> None:
+        self.lower = lower
+        self.upper = upper
+        self.above = Chain([upper, *head])
 
-    def gradients(self) -> list[np.ndarray]:
-        *inner, last_weight, last_bias = super().gradients()
-        return [*inner, _centred(last_weight), _centred(last_bias)]
+    def forward(self, inputs: Array, message: Array) -> Array:
+        """The advantages at the next step."""
+        return self.above.forward(self.lower.forward(inputs, message))
 
-    def memory(self) -> list[Tensor]:
-        """The LSTMs' memory after the latest step, each part `[batch, width]`."""
-        return [torch.from_numpy(part.T) for lstm in self.lstms for part in (lstm.hidden, lstm.cell)]
+    def backward(self, gradient: Array) -> Array:
+        """The gradient of the latest step's inputs, with that of its message under it."""
+        return self.lower.backward(self.above.backward(gradient))
+
+    def gradients(self) -> list[Array]:
+        return self.lower.gradients() + self.above.gradients()
+
+    def memory(self) -> tuple[Array, ...]:
+        return self.lower.hidden, self.lower.cell, self.upper.hidden, self.upper.cell
 
 
-class Conversation(torch.autograd.Function):
-    """Both agents' advantages at every step, from blank memory. Inputs and outputs are `[time, batch, features]`.
+class Conversation:
+    """A layer in which the nurse gives her advantages, and then the specialist. Each hears the other's latest.
 
-    `apply` takes the nurse's `Speaker` and the specialist's, their inputs, and then their parameters in that order.
+    Its inputs are the state, which both read, and the previous treatment, which only the nurse reads. Its outputs
+    are the specialist's advantages, and then the nurse's.
+
+    Args:
+        nurse: Her layers and her memory.
+        specialist: The specialist's.
+        advice: The specialist's advantages at the step before.
     """
 
-    @staticmethod
-    def forward(
-        ctx: Any, nurse: Speaker, specialist: Speaker, nurse_inputs: Tensor, states: Tensor, *parameters: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        ctx.nurse = nurse
-        ctx.specialist = specialist
-        advice = states.new_zeros(specialist.n_outputs, states.shape[1]).numpy()
-        alarms = []
-        advices = []
-        with _small_products():
-            for nurse_input, state in zip(_by_step(nurse_inputs), _by_step(states), strict=True):
-                alarm = nurse.forward(np.concatenate([nurse_input, advice]))
-                advice = specialist.forward(np.concatenate([state, alarm]))
-                alarms.append(alarm)
-                advices.append(advice)
-        return _sequences(alarms), _sequences(advices)
+    def __init__(self, nurse: Speaker, specialist: Speaker, advice: Array) -> None:
+        self.nurse = nurse
+        self.specialist = specialist
+        self.advice = advice
+        self.n_actions = advice.shape[1]
+        self.d_heard_advice: Array = 0  # nobody hears the last step's
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, d_alarms: Tensor, d_advices: Tensor) -> tuple[Tensor | None, ...]:
-        nurse = ctx.nurse
-        specialist = ctx.specialist
-        d_heard_advice = 0  # nobody hears the last step's
-        d_nurse_inputs = []
-        d_states = []
-        with _small_products():
-            for d_alarm, d_advice in zip(_by_step(d_alarms)[::-1], _by_step(d_advices)[::-1], strict=True):
-                d_read = specialist.backward(d_advice + d_heard_advice)
-                d_states.append(d_read[: -nurse.n_outputs])
-                d_heard_alarm = d_read[-nurse.n_outputs :]
-                d_read = nurse.backward(d_alarm + d_heard_alarm)
-                d_nurse_inputs.append(d_read[: -specialist.n_outputs])
-                d_heard_advice = d_read[-specialist.n_outputs :]
-            d_parameters = [torch.tensor(gradient) for gradient in nurse.gradients() + specialist.gradients()]
-        return None, None, _sequences(d_nurse_inputs[::-1]), _sequences(d_states[::-1]), *d_parameters
+    def forward(self, inputs: Array) -> Array:
+        state = inputs[:, : -self.n_actions]
+        alarm = self.nurse.forward(inputs, self.advice)
+        self.advice = self.specialist.forward(state, alarm)
+        return library_of(alarm).concatenate([self.advice, alarm], axis=1)
 
+    def backward(self, gradient: Array) -> Array:
+        d_advice = gradient[:, : self.n_actions]
+        d_alarm = gradient[:, self.n_actions :]
+        d_read = self.specialist.backward(d_advice + self.d_heard_advice)
+        d_state = d_read[:, : -d_alarm.shape[1]]
+        d_heard_alarm = d_read[:, -d_alarm.shape[1] :]
 
-def _parameters(module: nn.Module) -> list[np.ndarray]:
-    return [parameter.detach().numpy() for parameter in module.parameters()]
+        d_read = self.nurse.backward(d_alarm + d_heard_alarm)
+        d_inputs = d_read[:, : -self.n_actions]
+        self.d_heard_advice = d_read[:, -self.n_actions :]
+        d_inputs[:, : -self.n_actions] += d_state
+        return d_inputs
 
+    def gradients(self) -> list[Array]:
+        return self.nurse.gradients() + self.specialist.gradients()
 
-def _centred(by_action: np.ndarray) -> np.ndarray:
-    return by_action - by_action.mean(axis=0)
-
-
-def _by_step(sequences: Tensor) -> np.ndarray:
-    """`[time, features, batch]`."""
-    return sequences.detach().mT.numpy()
-
-
-def _sequences(by_step: list[np.ndarray]) -> Tensor:
-    """The inverse of `_by_step`."""
-    return torch.from_numpy(np.array([step.T for step in by_step], order="C"))
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
-@contextmanager
-def _small_products() -> Iterator[None]:
-    """More threads would only fight torch's for the cores. An overflow is the training loop's to report."""
-    with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
-        yield
+    def memory(self) -> tuple[Array, ...]:
+        return self.advice, *self.nurse.memory(), *self.specialist.memory()

@@ -3,14 +3,13 @@
 import torch
 from torch import Tensor
 
-from ns_agents.neural.networks import at, masked
+from ns_agents.neural.networks import at, favourite, is_action, masked
 from ns_envs.envs.nurse import CONTINUE, REQUEST
 
 
 def other_actions(prev_action: Tensor, allowed: Tensor) -> Tensor:
     """A mask of the allowed actions that would change the treatment."""
-    actions = torch.arange(allowed.shape[1], device=allowed.device)
-    return allowed & (actions != prev_action[:, None])
+    return allowed & ~is_action(prev_action, allowed.shape[1])
 
 
 def nurse_options(prev_action: Tensor, allowed: Tensor) -> Tensor:
@@ -48,7 +47,7 @@ def consistency(
 
 def miscommunication(q_specialist: Tensor, q_nurse: Tensor, prev_action: Tensor, allowed: Tensor) -> Tensor:
     """Eq. 5 and 6: on a missed or unnecessary request, the squared margin by which the wrong action leads."""
-    specialist_changes = masked(q_specialist, allowed).argmax(dim=1) != prev_action
+    specialist_changes = favourite(masked(q_specialist, allowed)) != prev_action
     continue_margin = q_nurse[:, CONTINUE] - q_nurse[:, REQUEST]
     wrong_margin = torch.where(specialist_changes, continue_margin, -continue_margin).relu()
     nurse_has_choice = nurse_options(prev_action, allowed).all(dim=1)

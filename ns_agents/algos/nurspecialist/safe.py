@@ -4,7 +4,8 @@ TD errors on a few thousand stays are mostly noise, and the paper's method follo
 its advantage as `auto` estimates it, and what is left to learn is when a change of treatment is worth a request.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -27,6 +28,7 @@ from ns_agents.neural.agent import NeuralAgent
 from ns_agents.neural.batches import Batch
 from ns_agents.neural.networks import at, masked
 from ns_agents.neural.policy import Trained
+from ns_agents.protocol import Lesson
 from ns_agents.settings import Count, Fraction, NonNegative, Positive, Widths
 from ns_envs.cohort import Cohort, Schema
 from ns_envs.envs.nurse import CONTINUE, REQUEST
@@ -74,14 +76,20 @@ class SafeNurSpecialist(NeuralAgent):
     min_count: Positive | None = None
     pessimism: NonNegative | None = None
 
-    def fit(self, cohort: Cohort, *, seed: int, validation: Cohort | None = None) -> SafePolicy:
-        teacher = self._teacher(cohort, seed)
-        advantages, _ = teacher.assess(cohort)
-        if advantages.max() <= teacher.tolerance:
-            return SafePolicy(teacher, None, self.request_cost or 0.0)
-        regrets = Regrets.fit(cohort, advantages, self.request_cost)
-        trained = self.train(cohort, seed, validation, labels=lambda part: regrets.labels(teacher.assess(part)[0]))
-        return SafePolicy(teacher, self.policy(trained), regrets.request_cost)
+    def fit_together(self, lessons: Sequence[Lesson]) -> list[SafePolicy]:
+        teachers = [self._teacher(lesson.cohort, lesson.seed) for lesson in lessons]
+        taught = {}
+        for fit, (lesson, teacher) in enumerate(zip(lessons, teachers, strict=True)):
+            advantages, _ = teacher.assess(lesson.cohort)
+            if advantages.max() > teacher.tolerance:
+                taught[fit] = Regrets.fit(lesson.cohort, advantages, self.request_cost)
+        labels = [partial(_labels, teachers[fit], regrets) for fit, regrets in taught.items()]
+        networks = self.train([lessons[fit] for fit in taught], labels)
+
+        policies = [SafePolicy(teacher, None, self.request_cost or 0.0) for teacher in teachers]
+        for (fit, regrets), trained in zip(taught.items(), networks, strict=True):
+            policies[fit] = SafePolicy(teachers[fit], self.policy(trained), regrets.request_cost)
+        return policies
 
     def _teacher(self, cohort: Cohort, seed: int) -> AdvantagePolicy:
         asked = {"min_count": self.min_count, "pessimism": self.pessimism}
@@ -94,8 +102,9 @@ class SafeNurSpecialist(NeuralAgent):
     def network(self, static: np.ndarray, n_actions: int) -> NurSpecialistNetwork:
         return NurSpecialistNetwork(static, self.hidden, n_actions, self.communication)
 
-    def training_loss(self, network: NurSpecialistNetwork) -> Callable[[Batch], Tensor]:
-        return td.with_target_network(self.loss, network, self.target_period)
+    @property
+    def updates_per_target(self) -> int:
+        return self.target_period
 
     def loss(self, network: NurSpecialistNetwork, target: NurSpecialistNetwork, batch: Batch) -> Tensor:
         """The squared errors of the specialist's Q, and of the nurse's margin for a request."""
@@ -114,7 +123,7 @@ class SafeNurSpecialist(NeuralAgent):
         own_margin = q[NURSE][:, REQUEST] - q[NURSE][:, CONTINUE]
         nurse_has_choice = losses.nurse_options(batch.prev_action, supported).all(dim=1)
         nurse_error = torch.where(nurse_has_choice, own_margin - margin, 0).square()
-        return batch.mean(specialist_error + nurse_error)
+        return specialist_error + nurse_error
 
     def policy(self, trained: Trained) -> NurSpecialistPolicy:
         return NurSpecialistPolicy(trained, TEMPERATURE, self.nurse)
@@ -124,6 +133,11 @@ class SafeNurSpecialist(NeuralAgent):
             return Format1SafePolicy(self.restore_network(schema, arrays), arrays)
         team = self.policy(self.restore_network(schema, arrays)) if "static" in arrays else None
         return SafePolicy(AdvantagePolicy.restore(arrays), team, float(arrays["request_cost"]))
+
+
+def _labels(teacher: AdvantagePolicy, regrets: Regrets, cohort: Cohort) -> np.ndarray:
+    advantages, _ = teacher.assess(cohort)
+    return regrets.labels(advantages)
 
 
 def cost_of_carrying_on(q: Tensor, allowed: Tensor, request_cost: Tensor) -> Tensor:

@@ -1,35 +1,78 @@
-"""One job, as a worker does it."""
+"""A group of jobs, as a worker does them."""
 
 import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from ns_agents import registry
+from ns_agents.bench.runs.groups import Group
 from ns_agents.bench.runs.jobs import Job, Problem
 from ns_agents.bench.runs.records import Finished, Fit
 from ns_agents.bench.runs.stored_policies import shareable_settings
 from ns_agents.bench.runs.summaries import summarise
+from ns_agents.bench.runs.workers import Crash, attempt
 from ns_agents.clinical.findings import clinical_findings
 from ns_agents.fitted import FittedPolicy, build
 from ns_agents.loading import load
+from ns_agents.many_fits import fit_many
 from ns_agents.ope.folds import FoldPolicies
 from ns_agents.protocol import has_history, is_storable
 from ns_envs.cohort import Cohort
 
+Result = tuple[Finished, bytes | None]  # with the policy's file, if there is one to store
 
-def execute(job: Job, problems: dict[str, Problem]) -> tuple[Finished, bytes | None]:
-    """The results, and the policy's file if there is one to store."""
-    problem = problems[job.problem]
-    if job.stored:
-        return Finished(fits=[_judge_stored(job, problem)]), None
-    if job.parts:
-        return Finished(fits=[_judge_folds(job, problem)]), None
+
+def execute(group: Group, problems: dict[str, Problem]) -> list[Result | Crash]:
+    """The result of each job. One that fails after training does not take the others with it."""
+    first = group[0]
+    problem = problems[first.problem]
+    if first.stored:
+        return [(Finished(fits=[_judge_stored(first, problem)]), None)]
+    if first.parts:
+        return [(Finished(fits=[_judge_folds(first, problem)]), None)]
+    trained = zip(group, _train(group, problem), strict=True)
+    return [attempt(_finish, job, problem, policy, fit) for job, (policy, fit) in trained]
+
+
+def _train(group: Group, problem: Problem) -> list[tuple[FittedPolicy, Fit]]:
+    """Each fit is charged an equal share of the time."""
+    agents = [build(job.algo, job.target, job.settings) for job in group]
+    cohorts, validations = zip(*(_stays(job, problem) for job in group), strict=True)
+    started = time.perf_counter()
+    policies = fit_many(agents, cohorts, seed=[job.seed for job in group], validation=validations)
+    seconds = (time.perf_counter() - started) / len(group)
+    return [(policy, _record(job, policy, seconds)) for job, policy in zip(group, policies, strict=True)]
+
+
+def _stays(job: Job, problem: Problem) -> tuple[Cohort, Cohort | None]:
+    """Those that a job learns from, and any that it is given to stop early on."""
     if job.trial:
-        return Finished(fits=[_try_settings(job, problem)]), None
+        learning, _ = problem.search_split(job.held_out)
+        return learning, None
+    if not job.fold:
+        return problem.training(job.held_out), None
+    fold, n_folds = job.fold
+    train = problem.task.train
+    held_out = train.folds(n_folds, strata=problem.strata) == fold
+    return train.select(~held_out), train.select(held_out)
 
-    policy, fit = _train_on_fold(job, problem) if job.fold else _train(job, problem.training(job.held_out))
+
+def _record(job: Job, policy: FittedPolicy, seconds: float) -> Fit:
+    choice = getattr(policy, "choice", "")
+    return Fit(
+        algo=job.label,
+        seed=job.seed,
+        settings=policy.settings,
+        seconds=seconds,
+        history=policy.history.tolist() if has_history(policy) else [],
+        choice=choice if isinstance(choice, str) else "",
+    )
+
+
+def _finish(job: Job, problem: Problem, policy: FittedPolicy, fit: Fit) -> Result:
+    if job.trial:
+        return Finished(fits=[fit.model_copy(update={"evaluation": problem.validator(job.held_out)(policy)})]), None
     if job.only_trains:
         return Finished(fits=[fit]), None if job.fold else _file_content(policy)
     fits = [_evaluated(fit, [policy], job, problem)]
@@ -39,37 +82,6 @@ def execute(job: Job, problems: dict[str, Problem]) -> tuple[Finished, bytes | N
         relabelled = fit.model_copy(update={"algo": label, "settings": agent.settings})
         fits.append(_evaluated(relabelled, [variant], job, problem))
     return Finished(fits=fits), _file_content(policy)
-
-
-def _train(job: Job, cohort: Cohort, **options: Any) -> tuple[FittedPolicy, Fit]:
-    agent = build(job.algo, job.target, job.settings)
-    started = time.perf_counter()
-    policy = agent.fit(cohort, seed=job.seed, **options)
-    seconds = time.perf_counter() - started
-    history = policy.history.tolist() if has_history(policy) else []
-    choice = getattr(policy, "choice", "")
-    return policy, Fit(
-        algo=job.label,
-        seed=job.seed,
-        settings=agent.settings,
-        seconds=seconds,
-        history=history,
-        choice=choice if isinstance(choice, str) else "",
-    )
-
-
-def _train_on_fold(job: Job, problem: Problem) -> tuple[FittedPolicy, Fit]:
-    assert job.fold
-    fold, n_folds = job.fold
-    train = problem.task.train
-    held_out = train.folds(n_folds, strata=problem.strata) == fold
-    return _train(job, train.select(~held_out), validation=train.select(held_out))
-
-
-def _try_settings(job: Job, problem: Problem) -> Fit:
-    learning, _ = problem.search_split(job.held_out)
-    policy, fit = _train(job, learning)
-    return fit.model_copy(update={"evaluation": problem.validator(job.held_out)(policy)})
 
 
 def _judge_stored(job: Job, problem: Problem) -> Fit:
@@ -89,7 +101,7 @@ def _judge_folds(job: Job, problem: Problem) -> Fit:
         if content:
             policy = _opened(content, part)
         else:
-            policy, fit = _train(part, problem.training(part.held_out))
+            [(policy, fit)] = _train((part,), problem)
             trained_here.append(fit)
         policies.append(policy)
     settings = build(job.algo, job.target, job.settings).settings

@@ -74,6 +74,11 @@ class Problem:
         """The stays outside a fold, or without one the task's training stays."""
         return self.task.train if held_out is None else self.judged.select(self.fold_of_stay != held_out)
 
+    @property
+    def largest_training(self) -> Cohort:
+        """The stays that every fit's training stays are among."""
+        return self.judged if self.folds else self.task.train
+
     def search_split(self, held_out: int | None) -> tuple[Cohort, Cohort]:
         """Those training stays in two parts: for a search's trials to learn from, and to be compared on."""
         return self.training(held_out).split(VALIDATION_SHARE, seed=self.seed)

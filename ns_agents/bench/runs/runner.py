@@ -3,7 +3,7 @@
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,7 +11,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from ns_agents.bench.runs import workers
-from ns_agents.bench.runs.execution import execute
+from ns_agents.bench.runs.execution import Result, execute
+from ns_agents.bench.runs.groups import Group, grouped
 from ns_agents.bench.runs.jobs import Job, Problem
 from ns_agents.bench.runs.records import Failure, Finished, Fit
 from ns_agents.bench.text import printable
@@ -40,23 +41,21 @@ class Runner:
 
     Args:
         out: The folder for finished fits, policies and errors.
-        mapper: Where jobs run.
+        pool: Where jobs run.
+        problems: Those that its workers hold, by fingerprint. Errors on real patients are written without a message.
         console: Where to show progress, if anywhere.
-        real: The fingerprints of the problems with real patients. Their errors are written without the message.
 
     Attributes:
         failures: Every failure so far, on any problem.
     """
 
-    def __init__(
-        self, out: Path, mapper: workers.Mapper[Job], console: Console | None, real: Container[str] = ()
-    ) -> None:
+    def __init__(self, out: Path, pool: workers.Pool, problems: Mapping[str, Problem], console: Console | None) -> None:
         self.out = out
         self.failures: list[Failure] = []
         self._failure_by_key: dict[str, Failure] = {}
-        self._map = mapper
+        self._pool = pool
+        self._problems = problems
         self._console = console
-        self._real = real
 
     def __call__(self, jobs: Sequence[Job]) -> list[list[Fit]]:
         """Each job's fits, in order. A job that failed has none, and adds to `failures`."""
@@ -83,7 +82,7 @@ class Runner:
         """Record a failure, and write its traceback to `out/errors`. There is no `job` if the agent was never made."""
         failure = Failure(algo=algo, seed=seed, error=crash.message)
         self.failures.append(failure)
-        if job and job.problem in self._real:
+        if job and self._problems[job.problem].has_real_patients:
             crash = crash.without_message()
         name = _file_name(algo, seed, job)
         lines = (crash.details or crash.message).split("\n")
@@ -104,12 +103,25 @@ class Runner:
         with progress_bars(self._console) as progress:
             totals = Counter(job.label for job in jobs)
             bars = {label: progress.add_task(printable(label), total=total) for label, total in totals.items()}
-            for job, result in self._map(execute, jobs):
+            for job, result in self._results(grouped(jobs, self._problems, self._pool.n_workers)):
                 if isinstance(result, workers.Crash):
                     self._failure_by_key[job.key] = self.fail(job.label, job.seed, result, job)
                 else:
                     self._store(job, *result)
                 progress.advance(bars[job.label])
+
+    def _results(self, groups: list[Group]) -> Iterator[tuple[Job, Result | workers.Crash]]:
+        """A group may fail for one fit that diverges, or for want of memory. Its jobs are then tried one by one."""
+        alone: list[Group] = []
+        for group, results in self._pool(execute, groups):
+            if not isinstance(results, workers.Crash):
+                yield from zip(group, results, strict=True)
+            elif len(group) == 1:
+                yield group[0], results
+            else:
+                alone += [(job,) for job in group]
+        if alone:
+            yield from self._results(alone)
 
     def _record_path(self, job: Job) -> Path:
         return self.out / "fits" / f"{job.key}.json"
@@ -155,6 +167,5 @@ def running(
     """
     (out / "fits").mkdir(parents=True, exist_ok=True)  # a folder that cannot be written fails before training
     by_fingerprint = {problem.fingerprint: problem for problem in problems}
-    real = {problem.fingerprint for problem in problems if problem.has_real_patients}
-    with workers.pool(by_fingerprint, n_workers, cluster) as mapper:
-        yield Runner(out, mapper, console, real)
+    with workers.pool(by_fingerprint, n_workers, cluster) as pool:
+        yield Runner(out, pool, by_fingerprint, console)

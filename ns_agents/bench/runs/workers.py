@@ -26,6 +26,7 @@ from threadpoolctl import threadpool_limits
 from ns_envs.errors import InputError
 
 Item = TypeVar("Item")
+Result = TypeVar("Result")
 # Calls `function(item, shared)` for each item, and yields (item, result or Crash) as they finish.
 Mapper = Callable[[Callable[[Item, Any], Any], Sequence[Item]], Iterator[tuple[Item, Any]]]
 
@@ -66,6 +67,25 @@ class Crash:
         return Crash(kind, f"{self.stack}{kind}\n", self.stack)
 
 
+@dataclass(frozen=True)
+class Pool:
+    """Workers, to be called as a `Mapper`. A cluster may gain or lose some after they were counted."""
+
+    mapper: Mapper[Any]
+    n_workers: int
+
+    def __call__(self, function: Callable[[Item, Any], Any], items: Sequence[Item]) -> Iterator[tuple[Item, Any]]:
+        return self.mapper(function, items)
+
+
+def attempt(function: Callable[..., Result], *arguments: Any) -> Result | Crash:
+    """What the function returns, or else how it failed."""
+    try:
+        return function(*arguments)
+    except (Exception, SystemExit) as error:
+        return Crash.of(error)
+
+
 def _keep(name: str, shared: Any) -> None:
     _shared[name] = shared
 
@@ -85,14 +105,11 @@ def _do(function: Callable[[Any, Any], Any], item: Any, name: str) -> Any:
     with _one_at_a_time, threadpool_limits(1):
         if "torch" in sys.modules:
             sys.modules["torch"].set_num_threads(1)
-        try:
-            return function(item, _shared[name])
-        except (Exception, SystemExit) as error:
-            return Crash.of(error)
+        return attempt(lambda: function(item, _shared[name]))
 
 
 @contextmanager
-def _local(shared: Any, n_workers: int) -> Iterator[Mapper[Any]]:
+def _local(shared: Any, n_workers: int) -> Iterator[Pool]:
     lifeline, own_end = multiprocessing.Pipe(duplex=False)
     # An executor for each worker: when a process dies, its executor fails every piece that it holds.
     new_executor = partial(
@@ -121,7 +138,7 @@ def _local(shared: Any, n_workers: int) -> Iterator[Mapper[Any]]:
                     yield item, Crash("Its process died, perhaps out of memory.", str(future.exception()))
 
     try:
-        yield run
+        yield Pool(run, n_workers)
     finally:
         for executor in executors:
             executor.shutdown(kill_workers=True)
@@ -130,7 +147,7 @@ def _local(shared: Any, n_workers: int) -> Iterator[Mapper[Any]]:
 
 
 @contextmanager
-def _cluster(shared: Any, address: str) -> Iterator[Mapper[Any]]:
+def _cluster(shared: Any, address: str) -> Iterator[Pool]:
     try:
         import distributed
     except ImportError:
@@ -156,7 +173,7 @@ def _cluster(shared: Any, address: str) -> Iterator[Mapper[Any]]:
     with distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False) as client:
         client.register_plugin(Share(), name=name)
         try:
-            yield run
+            yield Pool(run, len(client.nthreads()))
         finally:
             client.unregister_worker_plugin(name)
 
@@ -180,8 +197,8 @@ def _unwinding_on_sigterm() -> Iterator[None]:
 
 
 @contextmanager
-def pool(shared: Any, n_workers: int | None = None, cluster: str | None = None) -> Iterator[Mapper[Any]]:
-    """A context that gives a `Mapper`, and ends its workers on leaving.
+def pool(shared: Any, n_workers: int | None = None, cluster: str | None = None) -> Iterator[Pool]:
+    """A context that gives a `Pool`, and ends its workers on leaving.
 
     Args:
         shared: The data that every piece of work gets.
@@ -191,5 +208,5 @@ def pool(shared: Any, n_workers: int | None = None, cluster: str | None = None) 
     if n_workers is not None and n_workers < 1:
         raise InputError(f"--workers must be at least 1, not {n_workers}.")
     place = _cluster(shared, cluster) if cluster else _local(shared, n_workers or loky.cpu_count())
-    with _unwinding_on_sigterm(), place as mapper:
-        yield mapper
+    with _unwinding_on_sigterm(), place as started:
+        yield started

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from itertools import islice
 
 import gymnasium as gym
 import numpy as np
@@ -14,10 +13,9 @@ import ns_envs
 from ns_agents.algos.d3rlpy_adapter import _mini_batch
 from ns_agents.bench.runs.plan import setting_names
 from ns_agents.contract import awkward_cohort
-from ns_agents.neural.batches import Experience
 from ns_agents.quiet import import_d3rlpy, seeded
 from ns_envs.policy import logged_probs
-from tests.toys import Delayed, cohort_of
+from tests.toys import Delayed, cohort_of, one_pass
 
 AGENTS = ns_agents.agent_names()
 NEURAL = [name for name in AGENTS if "max_updates" in setting_names(name)]
@@ -80,11 +78,10 @@ def test_the_exported_policy_acts_as_d3rlpy_does(name):
 def test_the_validation_loss_is_the_one_that_d3rlpy_minimises(name):
     agent = ns_agents.make(name, gamma=0.9, learning_rate=0.01).agent
     cohort = ns_envs.load_task("oxygen", n_patients=20).train
-    experience = Experience(cohort, ns_envs.Scaler.fit(cohort.obs), 10.0, window=1, device="cpu")
     with seeded(0):
         algo, networks = agent.build(cohort.n_features, cohort.n_actions)
-    for batch in islice(experience.forever(64, np.random.default_rng(0)), 8):  # the target network falls behind
-        ours = agent.loss(networks, batch).item()
+    for batch in one_pass(cohort, window=1, batch_size=64, scale=10.0)[:8]:  # the target network falls behind
+        ours = agent.loss(networks, batch).mean().item()
         assert ours == pytest.approx(algo.update(_mini_batch(import_d3rlpy(), batch))["loss"], rel=1e-5)
 
 

@@ -1,4 +1,3 @@
-from functools import partial
 from types import SimpleNamespace
 
 import gymnasium as gym
@@ -12,10 +11,11 @@ from ns_agents.algos.nurspecialist import losses
 from ns_agents.algos.nurspecialist.agent import NurSpecialistDoubleDQN, NurSpecialistDQN
 from ns_agents.algos.nurspecialist.network import NurSpecialistNetwork
 from ns_agents.algos.nurspecialist.policy import NurSpecialistPolicy
-from ns_agents.neural.batches import Experience
+from ns_agents.neural.stack import Stack
+from ns_agents.protocol import Lesson
 from ns_agents.team import logged_requests
 from ns_envs.policy import logged_probs
-from tests.toys import Change, Memory
+from tests.toys import Change, Memory, one_pass
 
 # Three transitions: a first step, a logged "continue", and a logged "request" that ends the stay.
 # Columns: the specialist's Q for three treatments, then the nurse's for continue and request.
@@ -83,13 +83,13 @@ def test_eq_22_and_the_ablations(nurse, temperature, expected):
 
 
 def test_both_agents_share_one_value_and_the_specialist_hears_the_nurse():
-    obs, previous = torch.randn(3, 4, 2), torch.zeros(3, 4, dtype=torch.long)
+    obs, previous = torch.randn(1, 2, 3, 4), torch.zeros(1, 3, 4, dtype=torch.long)
     for communication in (True, False):
         network = NurSpecialistNetwork(np.array([True, False]), (32, 32), 5, communication)
         q, other = network(obs, previous, None)[0], network(obs, previous + 1, None)[0]
-        torch.testing.assert_close(q[..., :5].mean(dim=2), q[..., 5:].mean(dim=2))
+        torch.testing.assert_close(q[:, :5].mean(dim=1), q[:, 5:].mean(dim=1))
         # Only the nurse reads the previous treatment, so the specialist can only learn of it from her.
-        assert (q[..., :5] != other[..., :5]).any() == communication
+        assert (q[:, :5] != other[:, :5]).any() == communication
 
 
 @pytest.mark.parametrize("window", [None, 1, 3])
@@ -97,10 +97,10 @@ def test_training_batches_and_acting_see_the_same_histories(window):
     cohort = ns_envs.load_task("sepsis", n_patients=30).train
     policy = ns_agents.make("ns_dqn", window=window, max_updates=2, nurse="absent", temperature=0.01).fit(cohort)
     trained, acted = policy.trained, logged_probs(policy, cohort)
-    experience = Experience(cohort, trained.scaler, 1.0, window, "cpu").labelled(acted)
-    for batch in experience.one_pass(16, np.random.default_rng(0)):
+    for batch in one_pass(cohort, window, 16, trained.scaler, labels=acted):
         q = batch.now.through(trained.network)[:, :-2]
-        torch.testing.assert_close((q / 0.01).softmax(dim=1), batch.label, atol=1e-4, rtol=0)
+        errors = (q / 0.01).softmax(dim=1) - batch.label
+        assert errors.mT[batch.is_real].abs().max() < 1e-4
 
 
 @pytest.mark.parametrize(("window", "lowest", "highest"), [(None, 0.95, 1), (3, 0.95, 1), (1, 0, 0.55)])
@@ -120,33 +120,34 @@ def test_the_nurse_asks_where_the_best_treatment_changes(algo):
     assert requests[2] > 0.9 and max(requests[1], requests[3]) < 0.1
 
 
+def pretrained(agent, cohort, validation=None):
+    """The backbone before pre-training and after, and the learning curve."""
+    trainee = agent._trainee(Lesson(cohort, 0, validation), None, lambda cohort: ns_envs.Scaler.fit(cohort.obs))
+    before = trainee.network.backbone
+    [history] = Stack([trainee], None, "cpu").pretrain(agent)
+    return before, trainee.network.backbone, history
+
+
 def test_pretraining_teaches_the_backbone_the_remaining_stay():
     cohort = ns_envs.draw_cohort(Memory(), 300)
     coin = cohort.obs[cohort.first_rows, 1][cohort.stay_of_row]
-    agent, rng = NurSpecialistDQN(max_updates=150, pretraining=1, hidden=16), np.random.default_rng(0)
-    experience = partial(Experience, scaler=ns_envs.Scaler.fit(cohort.obs), scale=1.0, window=None, device="cpu")
-    with ns_agents.quiet.seeded(0):
-        backbone = agent.network(cohort.static_features, 2).backbone
-        batch = next(experience(cohort).labelled(coin).one_pass(300, rng))
+    [batch] = one_pass(cohort, None, 300, labels=coin[:, None])
 
-        def separation():
-            state = batch.now.through(backbone)
-            return (state[batch.label > 0].mean(dim=0) - state[batch.label < 0].mean(dim=0)).norm()
+    def separation(backbone):
+        state = batch.now.through(backbone)[0]
+        label = batch.label[0, 0]
+        return (state[:, label > 0].mean(dim=1) - state[:, label < 0].mean(dim=1)).norm()
 
-        before = separation()
-        agent._pretrain(backbone, cohort.replace(remaining=coin), None, experience, rng)
-    assert separation() > 5 * before
+    agent = NurSpecialistDQN(max_updates=150, hidden=16, patience=None)
+    before, after, _ = pretrained(agent, cohort.replace(remaining=coin))
+    assert separation(after) > 5 * separation(before)
 
 
 def test_pretraining_stops_once_it_only_learns_noise():
-    rng = np.random.default_rng(0)
     cohort = ns_envs.load_task("oxygen", n_patients=20).train
-    cohort = cohort.replace(remaining=rng.random(len(cohort))[cohort.stay_of_row])
-    agent = NurSpecialistDQN(max_updates=500_000, epoch_updates=None, patience=5, hidden=8)
-    experience = partial(Experience, scaler=ns_envs.Scaler.fit(cohort.obs), scale=1.0, window=None, device="cpu")
-    with ns_agents.quiet.seeded(0):
-        backbone = agent.network(cohort.static_features, 2).backbone
-        history = agent._pretrain(backbone, *cohort.split(0.3), experience, rng)
+    cohort = cohort.replace(remaining=np.random.default_rng(0).random(len(cohort))[cohort.stay_of_row])
+    agent = NurSpecialistDQN(max_updates=50_000, epoch_updates=None, patience=5, hidden=8, tolerance=0)
+    _, _, history = pretrained(agent, *cohort.split(0.3))
     assert len(history) == history[:, 2].argmin() + 1 + 5 < 200
 
 

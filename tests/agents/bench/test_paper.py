@@ -9,7 +9,7 @@ from ns_agents.bench.cli import main, run_output
 from ns_agents.bench.runs.jobs import Problem
 from ns_agents.bench.runs.records import Failure, Finished
 from ns_agents.bench.runs.runner import Runner, running
-from ns_agents.bench.runs.workers import Crash
+from ns_agents.bench.runs.workers import Crash, Pool
 from ns_agents.bench.studies.paper import protocol, study
 from ns_envs import Task, load_task
 
@@ -73,12 +73,13 @@ def test_a_failed_fit_is_listed_under_its_own_task_only(here, monkeypatch):
         (sepsis.fingerprint, "cql"): "3",
     }
 
-    def without_training(function, jobs):
-        for job in jobs:
-            error = errors.get((job.problem, job.algo))
-            yield job, Crash(error) if error else (Finished(fits=[]), None)
+    def without_training(function, groups):
+        for group in groups:
+            error = errors.get((group[0].problem, group[0].algo))
+            yield group, Crash(error) if error else [(Finished(fits=[]), None)] * len(group)
 
-    runs = study.Study(protocol.QUICK, problems, Runner(here, without_training, None), None).run()
+    run_jobs = Runner(here, Pool(without_training, 1), {one.fingerprint: one for one in (oxygen, sepsis)}, None)
+    runs = study.Study(protocol.QUICK, problems, run_jobs, None).run()
     assert [run.failures for run in runs.values()] == [
         [Failure(algo="ddpg", seed=1, error="one")],
         [Failure(algo="ddpg", seed=1, error="two"), Failure(algo="cql", seed=1, error="3")],
