@@ -94,7 +94,7 @@ class Fit(Model):
         algo: The agent's name, or the label of its variant.
         seed: The seed that it was trained with.
         settings: All of the agent's settings.
-        seconds: The time that training took.
+        seconds: The time that training took. Fits that trained as one have equal shares of it.
         history: The learning curve, if the agent keeps one.
         evaluation: The estimates on held-out stays. None for a fit that only trains, such as one fold's.
         truth: The value in the true simulator, where there is one.
