@@ -22,10 +22,11 @@ def import_d3rlpy() -> Any:
 
     That prints the legacy `gym` banner, draws random numbers and, on a GPU, lowers torch's precision.
     """
-    precision = torch.get_float32_matmul_precision()
+    precision = torch.get_float32_matmul_precision() if torch.cuda.is_available() else None
     with silenced(), seeded(0):
         import d3rlpy
-    torch.set_float32_matmul_precision(precision)
+    if precision:
+        torch.set_float32_matmul_precision(precision)
     return d3rlpy
 
 
@@ -36,7 +37,7 @@ def seeded(seed: int) -> Iterator[None]:
     numpy_state = np.random.get_state()  # noqa: NPY002
     try:
         with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
-            random.seed(seed)
+            random.seed(int(seed))
             np.random.seed(seed % 2**32)  # noqa: NPY002
             torch.manual_seed(seed)
             yield

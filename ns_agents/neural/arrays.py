@@ -82,12 +82,13 @@ def product(left: Array, right: Array) -> Array:
 
 def _by_onednn(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Torch hands a product to oneDNN only if it may lower the precision. Without matrix units, oneDNN never does."""
-    precision = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("medium")
+    products = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    precision = products.fp32_precision
+    products.fp32_precision = "bf16"
     try:
         return torch.bmm(torch.from_numpy(left), torch.from_numpy(right)).numpy()
     finally:
-        torch.set_float32_matmul_precision(precision)
+        products.fp32_precision = precision
 
 
 @cache
@@ -95,6 +96,8 @@ def _onednn_has_wider_kernels() -> bool:
     """Whether NumPy's BLAS leaves this processor's AVX-512 unused, and oneDNN would use it at full precision."""
     kernels = {pool.get("architecture") for pool in _thread_pools().info()}
     if torch.backends.cpu.get_cpu_capability() != "AVX512" or not kernels & AVX2_KERNELS:
+        return False
+    if not hasattr(torch.backends.mkldnn, "matmul"):  # before torch 2.9
         return False
     identity = np.eye(128, dtype=np.float32)[None]
     thirds = identity / 3  # bfloat16 would round them
