@@ -26,10 +26,11 @@ SHARES_OF_PRICE = np.append(0, 2.0 ** np.arange(-8, 0.5, 0.5))
 
 
 def shows_hidden_trait(log: TrainingLog) -> bool:
-    """Whether the clinicians seem to respond to something lasting that the log lacks.
+    """Whether the clinicians seem to respond to something lasting that the log lacks, and that drives the illness.
 
-    Earlier doses then foretell the next one, though the readings so far and the previous action are known. The test is
-    the generalised covariance measure (Shah and Peters, 2020). Recorded propensities leave nothing to fear from it.
+    Earlier doses then foretell the next dose and the next readings, though the readings so far and the previous action
+    are known. A doctor's mere preference foretells only the dose. The tests are generalised covariance measures (Shah
+    and Peters, 2020). Recorded propensities leave nothing to fear from such a trait.
     """
     cohort, summary = log.cohort, log.summary
     has_past = (cohort.steps >= FIRST_STEP_WITH_A_PAST) & (log.weights > 0)
@@ -52,10 +53,17 @@ def shows_hidden_trait(log: TrainingLog) -> bool:
     known = data.inputs[has_past]
     earlier -= known @ ridge(known, earlier, penalty=1.0)
 
-    products = np.zeros(cohort.n_steps)
-    products[has_past] = surprises * earlier
-    is_large = products.sum() > MIN_CORRELATION_OF_TRAIT * np.linalg.norm(surprises) * np.linalg.norm(earlier)
-    return bool(is_large and log.z_score(products) >= MIN_Z_OF_TRAIT)
+    def z_score(per_row_with_a_past: np.ndarray) -> float:
+        per_row = np.zeros(cohort.n_steps)
+        per_row[has_past] = per_row_with_a_past
+        return log.z_score(per_row)
+
+    is_large = surprises @ earlier > MIN_CORRELATION_OF_TRAIT * np.linalg.norm(surprises) * np.linalg.norm(earlier)
+    if not is_large or z_score(surprises * earlier) < MIN_Z_OF_TRAIT:
+        return False
+    next_readings = log.course[has_past]
+    beyond_this_dose = earlier - surprises * (surprises @ earlier) / (surprises @ surprises)
+    return abs(z_score(beyond_this_dose * next_readings)) >= MIN_Z
 
 
 @dataclass(frozen=True)

@@ -141,6 +141,8 @@ class AdvantagePolicy(Stored):
                 f"the log has too little to learn from. That takes some reward, and {MIN_PATIENTS} patients for whom "
                 "the clinicians had a choice and did not always make the same one"
             )
+        elif found.doubt != NO_DOUBT:
+            reason = "what the learners found does not hold clearly once the dose is in doubt"
         elif found.clearest <= 0:
             reason = "no learner found an effect of the actions that held on validation patients"
         elif found.clearest < found.required:

@@ -164,6 +164,11 @@ class TrainingLog:
         residuals = self._td_residuals * (with_endings | ~self.cohort.ends)
         return Target(trace_decay, with_endings, self._unforeseen_sum(residuals, trace_decay))
 
+    @property
+    def course(self) -> np.ndarray:
+        """The TD residuals but for the stays' last. Unlike a target, it keeps what the earlier actions foretell."""
+        return self._td_residuals * ~self.cohort.ends
+
     @cached_property
     def endings(self) -> Target:
         """The TD residuals of the stays' last steps alone."""

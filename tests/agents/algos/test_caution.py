@@ -15,21 +15,25 @@ from tests.toys import cohort_of
 VISITS = 8
 
 
-def visits(intuition=0.0, habit=0.0, harm=0.0, effect=np.sign, noise=1.0, n=1500):
-    """A dose lowers severity for good by `effect`. An unrecorded frailty sways the clinicians by their `intuition`."""
+def visits(intuition=0.0, habit=0.0, preference=0.0, harm=0.0, effect=np.sign, noise=1.0, n=1500):
+    """A dose lowers severity for good by `effect`. An unrecorded frailty sways the clinicians by their `intuition`.
+
+    Each stay's doctor also has a `preference`, which bears on nothing else.
+    """
     rng = np.random.default_rng(0)
-    frailty = rng.normal(size=n)
+    frailty = rng.normal(size=n) * (intuition > 0)
+    leaning = intuition * frailty + preference * rng.normal(size=n)
     marker = rng.normal(size=(n, VISITS))
     severity = rng.normal(0, noise, size=(n, VISITS + 1))
     actions = np.zeros((n, VISITS), int)
     chances = np.zeros((n, VISITS))
     for step in range(VISITS):
         running = (2 * actions[:, step - 1] - 1) * (step > 0)
-        chances[:, step] = expit(0.3 * np.tanh(severity[:, step]) + intuition * frailty + habit * running)
+        chances[:, step] = expit(0.3 * np.tanh(severity[:, step]) + leaning + habit * running)
         actions[:, step] = rng.random(n) < chances[:, step]
-        severity[:, step + 1] += severity[:, step] - actions[:, step] * effect(marker[:, step])
+        severity[:, step + 1] += severity[:, step] + 0.3 * noise * frailty - actions[:, step] * effect(marker[:, step])
     rewards = np.zeros((n, VISITS))
-    rewards[:, -1] = -severity[:, -1] - 10 * (intuition > 0) * frailty - harm * actions.sum(axis=1)
+    rewards[:, -1] = -severity[:, -1] - 10 * frailty - harm * actions.sum(axis=1)
     log = cohort_of(actions, rewards, obs=np.column_stack([marker.ravel(), severity[:, :-1].ravel()]))
     return log.replace(propensity=None), np.where(actions, chances, 1 - chances).ravel()
 
@@ -58,7 +62,14 @@ def test_a_drug_that_only_looks_harmful_still_goes_to_those_whom_it_helps(tmp_pa
 def test_the_readings_are_not_trusted_over_a_harm_that_may_be_real():
     # Every dose improves the readings by 1 and does a harm of 3. The log cannot tell that from the frailty.
     log, _ = visits(intuition=1.5, harm=3, effect=lambda marker: 1, noise=4)
-    assert "stays with usual care" in ns_agents.make("auto").fit(log).choice
+    choice = ns_agents.make("auto").fit(log).choice
+    assert "stays with usual care" in choice
+    assert "once the dose is in doubt" in choice
+
+
+def test_doctors_preferences_do_not_hide_a_benefit_that_shows_only_at_the_end():
+    log, _ = visits(preference=1, harm=-1, effect=lambda marker: 0)
+    assert logged_probs(ns_agents.make("auto").fit(log), log)[:, 1].mean() > 0.95
 
 
 @pytest.mark.parametrize("habit", [0, 1])
