@@ -177,7 +177,7 @@ def main() -> None:
     parser.add_argument("--divide", type=positive, default=1, help="each task's default number of patients by this")
     parser.add_argument("--worlds", type=positive, default=100)
     parser.add_argument("--first-world", type=int, default=FIRST_WORLD)
-    parser.add_argument("--peer-worlds", type=int, default=20, help="in how many of them d3rlpy's agents run too")
+    parser.add_argument("--peer-worlds", type=int, default=44, help="in how many of them d3rlpy's agents run too")
     add_work_arguments(parser, OUT)
     args = parser.parse_args()
     console = terminal.plain_console()
