@@ -1,7 +1,9 @@
 """Several fits in one call, so that those of a neural agent can share their products."""
 
+import inspect
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
+from numbers import Integral
 from typing import Any
 
 from ns_agents import registry
@@ -19,6 +21,11 @@ def family(agent: Any) -> Hashable | None:
     if not (isinstance(agent, NamedAgent) and agent.name in registry.BUILT_IN and hasattr(agent, "fit_together")):
         return None
     return agent.name, repr(agent.settings | {"learning_rate": None})
+
+
+def fits_at_once(agent: Any, cohort: Cohort) -> int:
+    """How many fits of an agent, to a cohort or to parts of it, can train as one."""
+    return agent.stacking.capacity(cohort) if family(agent) else 1
 
 
 def fit_many(
@@ -43,27 +50,41 @@ def fit_many(
         The policies, in order.
 
     Raises:
-        InputError: Two lists differ in length.
+        InputError: Two lists differ in length, or a value is not of its argument's kind.
     """
     arguments = {"agent": agent, "cohort": cohort, "seed": seed, "validation": validation}
     agents, cohorts, seeds, validations = _one_for_each_fit(arguments)
-    for one, stays in zip(agents, cohorts, strict=True):
-        if not hasattr(one, "fit"):
-            raise InputError(f"fit_many takes agents, which are what make returns, not a {type(one).__name__}.")
-        check_training_stays(stays)
+    for one, stays, own_seed in zip(agents, cohorts, seeds, strict=True):
+        _check(one, stays, own_seed)
+    seeds = [int(own_seed) for own_seed in seeds]  # Python's generator refuses NumPy's integers
 
     families = defaultdict(list)
     for fit, one in enumerate(agents):
         families[family(one)].append(fit)
     policies = {}
     for fit in families.pop(None, []):
-        options = {} if validations[fit] is None else {"validation": validations[fit]}
+        validates = validations[fit] is not None and _takes_validation(agents[fit])
+        options = {"validation": validations[fit]} if validates else {}
         policies[fit] = agents[fit].fit(cohorts[fit], seed=seeds[fit], **options)
     for fits in families.values():
         lessons = [Lesson(cohorts[fit], seeds[fit], validations[fit], agents[fit].learning_rate) for fit in fits]
         for fit, policy in zip(fits, agents[fits[0]].fit_together(lessons), strict=True):
             policies[fit] = agents[fit].with_provenance(policy, cohorts[fit], validations[fit])
     return [policies[fit] for fit in range(len(agents))]
+
+
+def _check(agent: Any, cohort: Any, seed: Any) -> None:
+    if not hasattr(agent, "fit"):
+        raise InputError(f"fit_many takes agents, which are what make returns, not a {type(agent).__name__}.")
+    check_training_stays(cohort)
+    if not isinstance(seed, Integral) or int(seed) < 0:
+        raise InputError(f"A seed is a whole number from 0, not {seed!r}.")
+
+
+def _takes_validation(agent: Any) -> bool:
+    unwrapped = agent.agent if isinstance(agent, NamedAgent) else agent
+    parameters = inspect.signature(unwrapped.fit).parameters.values()
+    return any(parameter.name == "validation" or parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
 
 
 def _one_for_each_fit(arguments: dict[str, Any]) -> list[list[Any]]:

@@ -20,6 +20,7 @@ from ns_agents.neural.batches import Batch, Experience, Histories, reward_scale
 from ns_agents.neural.networks import at, masked
 from ns_agents.neural.orders import Order
 from ns_agents.neural.settings import NeuralSettings
+from ns_agents.neural.torch_modes import torch_defaults
 from ns_agents.neural.validation import Validated, at_every_step, hold_out
 from ns_agents.quiet import import_d3rlpy, seeded
 from ns_agents.settings import Count, Fraction, NonNegative, Positive, Widths
@@ -102,6 +103,7 @@ class Adapter(NeuralSettings, ABC):
         algo.create_impl((n_features,), n_actions)
         return algo, networks
 
+    @torch_defaults()
     def fit(self, cohort: Cohort, *, seed: int, validation: Cohort | None = None) -> DensePolicy:
         """Learn a policy.
 

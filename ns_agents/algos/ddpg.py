@@ -46,7 +46,8 @@ class ActorCritic(nn.Module):
 
 def straight_through(scores: Tensor) -> Tensor:
     """The favourite action as a one-hot vector, with the gradient of the softmax (Jang, Gu and Poole, 2017)."""
-    probs = scores.softmax(dim=1)
+    # Fit by fit, since softmax rounds by where its threads' shares of the tensor end.
+    probs = torch.cat([own.softmax(dim=1) for own in scores.split(1)])
     return is_action(favourite(scores), scores.shape[1]) + (probs - probs.detach())
 
 

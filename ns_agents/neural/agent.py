@@ -17,6 +17,7 @@ from ns_agents.neural.policy import NetworkPolicy, Trained
 from ns_agents.neural.settings import NeuralSettings
 from ns_agents.neural.stack import Labels, Stack, Trainee
 from ns_agents.neural.stacking import Stacking
+from ns_agents.neural.torch_modes import torch_defaults
 from ns_agents.neural.validation import hold_out
 from ns_agents.neural.weights import load_arrays
 from ns_agents.protocol import Lesson
@@ -93,6 +94,7 @@ class NeuralAgent(NeuralSettings, ABC):
         """The policy that `fit` learns from each lesson, in less time."""
         return [self.policy(trained) for trained in self.train(lessons)]
 
+    @torch_defaults()
     def train(self, lessons: Sequence[Lesson], labels: Sequence[Labels] = ()) -> list[Trained]:
         """Train a new network on each lesson. A supervised loss needs `labels` for each."""
         scaler_of = cache(storable_scaler)  # seeds share their cohort
@@ -136,6 +138,7 @@ class NeuralAgent(NeuralSettings, ABC):
         """Rebuild a policy from its `arrays()`."""
         return self.policy(self.restore_network(schema, arrays))
 
+    @torch_defaults()
     def restore_network(self, schema: Schema, arrays: Mapping[str, np.ndarray]) -> Trained:
         """Rebuild a trained network from `Trained.arrays()`."""
         with seeded(0):  # a new network draws its weights from the global generator

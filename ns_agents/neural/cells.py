@@ -4,6 +4,7 @@ Each formula is written once, on numbers. Torch applies it to whole tensors. For
 into one loop, where NumPy itself would pass over the memory once for each operation.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,14 @@ TANH_DEPTH = 14  # of the continued fraction, whose error up to that limit is th
 
 _FLAGS: Any = {"fastmath": {"contract"}, "error_model": "numpy", "forceinline": True}
 formula = register_jitable(**_FLAGS)
-compiled = njit(cache=True, **_FLAGS)
+
+
+def compiled(function: Callable[..., None]) -> Callable[..., None]:
+    """Compiled at first use, and kept for later processes unless numba finds no folder that it can write to."""
+    try:
+        return njit(cache=True, **_FLAGS)(function)
+    except RuntimeError:
+        return njit(**_FLAGS)(function)
 
 
 def _lambert_fraction(depth: int) -> list[tuple[np.float32, ...]]:

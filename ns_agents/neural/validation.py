@@ -12,6 +12,7 @@ from ns_agents.neural.batches import Batch, Experience
 from ns_agents.neural.orders import Order
 from ns_agents.neural.settings import NeuralSettings
 from ns_envs.cohort import Cohort
+from ns_envs.errors import InputError
 
 VALIDATION_SHARE = 0.1
 MAX_VALIDATION_PATIENTS = 1000  # more would slow every epoch, and hardly change when training stops
@@ -46,6 +47,8 @@ def hold_out(
 ) -> tuple[Cohort, Cohort | None]:
     """Training and validation stays. Unless given, the latter are a tenth of the patients."""
     if validation is not None:
+        if not isinstance(validation, Cohort):
+            raise InputError(f"validation is a Cohort of stays to stop early on, not a {type(validation).__name__}.")
         return cohort, validation.read_as(cohort.schema)
     if settings.patience is None or cohort.n_patients < MIN_PATIENTS_TO_VALIDATE:
         return cohort, None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ns_agents.many_fits import fit_many
+from ns_agents.many_fits import fit_many, fits_at_once
 from ns_agents.ope.log import Log
 from ns_agents.protocol import Agent
 from ns_envs.cohort import Cohort
@@ -103,5 +103,9 @@ def fit_folds(agent: Agent, cohort: Cohort, *, folds: int = 5, seed: int = 0) ->
     if not isinstance(folds, int | np.integer) or not 2 <= folds <= cohort.n_patients:
         raise InputError(f"folds is a whole number from 2 to the {cohort.n_patients:,} patients, not {folds!r}.")
     fold_of_stay = cohort.folds(folds, seed=seed)
-    policies = fit_many(agent, [cohort.select(fold_of_stay != fold) for fold in range(folds)], seed=seed)
+    at_once = fits_at_once(agent, cohort)  # each fold's training stays are a copy of most of the cohort
+    policies: list[Policy] = []
+    for first in range(0, folds, at_once):
+        training = (cohort.select(fold_of_stay != fold) for fold in range(folds)[first : first + at_once])
+        policies += fit_many(agent, training, seed=seed)
     return FoldPolicies(policies, fold_of_stay)

@@ -1,11 +1,15 @@
 """Fits that train as one are the fits that would be trained alone."""
 
+import weakref
+
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import ns_agents
 import ns_envs
+from ns_agents.algos.ddpg import straight_through
 from ns_agents.contract import awkward_cohort
 from ns_agents.neural import stack, stacking
 from ns_envs.policy import logged_probs
@@ -63,6 +67,18 @@ def test_so_do_folds_whose_epochs_differ_and_products_that_are_large(stack_sizes
     assert_same(together, [agent.fit(own, validation=validation) for own in cohorts])
 
 
+def test_ddpgs_softmax_gives_the_very_same_gradients_on_several_threads():
+    scores = torch.randn(3, 25, 100, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    n_threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        [together] = torch.autograd.grad(straight_through(scores), scores, scores)
+        alone = [torch.autograd.grad(straight_through(own), own, own)[0] for own in scores.split(1)]
+    finally:
+        torch.set_num_threads(n_threads)
+    assert torch.equal(together, torch.cat(alone))
+
+
 @pytest.mark.parametrize(("algo", "window"), [("ns_dqn", None), ("ns_ddqn", 4), ("ddpg", None)])
 def test_a_gpus_padded_stack_makes_the_same_first_updates(algo, window, stack_sizes, request):
     cohort = ns_envs.load_task("sepsis", n_patients=80, seed=1000).train
@@ -89,6 +105,37 @@ def test_stacks_are_sized_to_memory(stack_sizes, monkeypatch):
     assert stack_sizes == [2, 2, 1]
 
 
+def test_only_the_folds_of_one_stack_are_in_memory_at_once(stack_sizes, monkeypatch):
+    alive = weakref.WeakSet()
+    counts = []
+    select = ns_envs.Cohort.select
+
+    def counted(cohort, which):
+        alive.add(part := select(cohort, which))
+        counts.append(len(alive))
+        return part
+
+    cohort = ns_envs.load_task("smart", n_patients=100).train
+    monkeypatch.setattr(ns_envs.Cohort, "select", counted)
+    ns_agents.fit_folds(ns_agents.make("random"), cohort, folds=10)
+    assert max(counts) == 1
+    ns_agents.fit_folds(ns_agents.make("dqn", max_updates=1, patience=None), cohort, folds=10)
+    assert stack_sizes == [8, 2]
+
+
+def test_seeds_may_be_numpys():
+    cohort = awkward_cohort()
+    agent = ns_agents.make("dqn", hidden=4, max_updates=1)
+    assert_same(ns_agents.fit_many(agent, cohort, seed=np.arange(1, 2)), [agent.fit(cohort, seed=1)])
+
+
+def test_validation_stays_go_only_to_the_agents_that_take_them():
+    cohort, validation = awkward_cohort().split(0.5, seed=0)
+    agents = [ns_agents.make("dqn", max_updates=1), ns_agents.make("bc", max_updates=1), ns_agents.make("random")]
+    policies = ns_agents.fit_many(agents, cohort, validation=validation)
+    assert [bool(policy.overlap(validation)) for policy in policies] == [True, True, False]
+
+
 def test_any_agents_may_be_mixed_and_keep_their_order():
     cohort = awkward_cohort()
     agents = [ns_agents.make("dqn", max_updates=2), ns_agents.make("random"), ns_agents.make("dqn", max_updates=3)]
@@ -103,6 +150,9 @@ def test_any_agents_may_be_mixed_and_keep_their_order():
         ({"cohort": [awkward_cohort()] * 2, "seed": range(3)}, "2 for cohort, 3 for seed"),
         ({"agent": "dqn"}, "not a str"),
         ({"cohort": pd.DataFrame({"a": [1]})}, "not a DataFrame"),
+        ({"seed": None}, "whole number from 0, not None"),
+        ({"seed": [0, -1]}, "whole number from 0, not -1"),
+        ({"validation": 0.2}, "validation is a Cohort .* not a float"),
     ],
 )
 def test_a_mistake_is_named(arguments, message):
