@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from ns_agents.compiling import compiled
+
 
 class Rule(NamedTuple):
     """An agent's settings. `step_sizes[n]` follows n earlier updates of a state and action; the last serves on."""
@@ -69,7 +71,7 @@ def best_action(q: np.ndarray, options: np.ndarray, n_options: np.ndarray, state
     return best
 
 
-@njit(cache=True)
+@compiled()
 def replay(
     q: np.ndarray,
     counts: np.ndarray,
@@ -90,7 +92,7 @@ def replay(
         update(q, counts, rule.step_sizes, states[row], actions[row], target)
 
 
-@njit(cache=True)
+@compiled()
 def interact(
     tables: np.ndarray,
     rule: Rule,

@@ -4,15 +4,14 @@ Each formula is written once, on numbers. Torch applies it to whole tensors. For
 into one loop, where NumPy itself would pass over the memory once for each operation.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from numba.extending import overload, register_jitable
 from numpy.polynomial import Polynomial
 
+from ns_agents.compiling import compiled
 from ns_agents.neural.arrays import Array
 
 N_GATES = 4  # in torch's order: the input gate, the forget gate, the candidate and the output gate
@@ -24,14 +23,6 @@ TANH_DEPTH = 14  # of the continued fraction, whose error up to that limit is th
 
 _FLAGS: Any = {"fastmath": {"contract"}, "error_model": "numpy", "forceinline": True}
 formula = register_jitable(**_FLAGS)
-
-
-def compiled(function: Callable[..., None]) -> Callable[..., None]:
-    """Compiled at first use, and kept for later processes unless numba finds no folder that it can write to."""
-    try:
-        return njit(cache=True, **_FLAGS)(function)
-    except RuntimeError:
-        return njit(**_FLAGS)(function)
 
 
 def _lambert_fraction(depth: int) -> list[tuple[np.float32, ...]]:
@@ -106,7 +97,7 @@ def _by_gate(of_one_fit: np.ndarray) -> Any:
     return rows[0], rows[1], rows[2], rows[3]
 
 
-@compiled
+@compiled(**_FLAGS)
 def _units_forward(sums: np.ndarray, prev_cells: np.ndarray, cells: np.ndarray, hiddens: np.ndarray) -> None:
     for fit in range(len(sums)):
         i, f, g, o = _by_gate(sums[fit])
@@ -117,7 +108,7 @@ def _units_forward(sums: np.ndarray, prev_cells: np.ndarray, cells: np.ndarray, 
             (i[n], f[n], g[n], o[n]), cell[n], hidden[n] = _unit_forward((i[n], f[n], g[n], o[n]), prev_cell[n])
 
 
-@compiled
+@compiled(**_FLAGS)
 def _units_backward(gates: np.ndarray, prev_cells: np.ndarray, d_cells: np.ndarray, d_hiddens: np.ndarray) -> None:
     for fit in range(len(gates)):
         i, f, g, o = _by_gate(gates[fit])

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import ns_agents
+from ns_agents.compiling import compiled
 from ns_agents.contract import awkward_cohort
-from ns_agents.neural.cells import compiled
 
 
 @contextmanager
@@ -34,4 +34,4 @@ def test_torchs_global_modes_do_not_change_a_fit(algo, mode):
 def test_code_is_compiled_though_numba_has_nowhere_to_keep_it():
     names = {}
     exec("def double(x): return 2 * x", names)  # without a file, it has no cache, as in a read-only install
-    assert compiled(names["double"])(3) == 6
+    assert compiled()(names["double"])(3) == 6
