@@ -11,9 +11,8 @@ from pathlib import Path
 os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"))
 
 import numpy as np
-from speed_rows import building, lmtp_peer
 from speed_rows.rows import ALONE, GROWTH_FEATURES, GROWTH_PATIENTS, LONG_REPEATS, Row, against_peers
-from speed_rows.timing import Side, Timings, measure
+from speed_rows.timing import Side, Timings, apart, measure
 
 PACKAGES = ("numpy", "torch", "gymnasium", "pandas", "d3rlpy", "icu-sepsis", "scope-rl")
 QUALITY_PATIENTS = 10_000
@@ -87,15 +86,16 @@ def _growth_cells(sides: list[Side]) -> list[str]:
 
 
 def quality() -> Iterator[list[str]]:
-    from speed_rows.d3rlpy_peer import at_equal_time
-
+    seeds = range(LONG_REPEATS)
     for name in ("planner", "auto"):
-        runs = np.array([at_equal_time(name, QUALITY_PATIENTS, seed) for seed in range(LONG_REPEATS)])
+        runs = np.array([apart(("d3rlpy_peer.at_equal_time", name, QUALITY_PATIENTS, seed)) for seed in seeds])
         survivals = [f"{column.mean():.3f} ({column.min():.3f} to {column.max():.3f})" for column in runs.T[1:]]
         yield [f"`{name}`", f"{figure(runs[:, 0].mean())} s", *survivals]
 
 
 def builds(demo: Path, n_chart_rows: int) -> Iterator[list[str]]:
+    from speed_rows import building  # not at the top, where every side's process would import it too
+
     for work, cost in building.costs(demo, n_chart_rows).items():
         yield [work, f"{figure(cost.wall_seconds)} s", f"{figure(cost.processor_seconds)} s", f"{cost.peak_mb:,.0f}"]
 
@@ -109,7 +109,7 @@ def unmet_needs(args: argparse.Namespace, chosen: list[str]) -> dict[str, str]:
         needs |= dict.fromkeys(("seeds", "physionet"), "--data, the folder that `ns-bench download oxygen` fills")
     if args.mimic is None:
         needs["build"] = "--mimic, the folder of the MIMIC-IV demo"
-    if "lmtp" in chosen and not lmtp_peer.is_installed():
+    if "lmtp" in chosen and not apart(("lmtp_peer.is_installed",)):
         needs["lmtp"] = "Rscript on the path, with the package lmtp"
     return {name: need for name, need in needs.items() if name in chosen}
 

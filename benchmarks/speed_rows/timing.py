@@ -51,7 +51,7 @@ def peak_mb(who: int) -> float:
 
 
 @cache
-def _prepared(side: Side) -> Trial:
+def _prepared(side: Side) -> Any:
     name, *arguments = side
     module, function = name.split(".")
     with redirect_stderr(StringIO()):  # the peers import the legacy `gym`, which prints a banner
@@ -66,11 +66,21 @@ def _run(side: Side) -> tuple[float, float]:
     return seconds, max(peak_mb(resource.RUSAGE_SELF), peak_mb(resource.RUSAGE_CHILDREN))
 
 
+def _own_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def apart(side: Side) -> Any:
+    """What a side's function returns, in another process. Later ones would inherit this one's peak of memory."""
+    with _own_process() as pool:
+        return pool.submit(_prepared, side).result()
+
+
 def measure(sides: Sequence[Side], repeats: int) -> list[Timings]:
     """Each side has a process of its own, and only one works at a time."""
     turns: list[list[tuple[float, float]]] = [[] for _ in sides]
     with ExitStack() as stack:
-        pools = [stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))) for _ in sides]
+        pools = [stack.enter_context(_own_process()) for _ in sides]
         for _ in range(repeats):
             for side, pool, own_turns in zip(sides, pools, turns, strict=True):
                 own_turns.append(pool.submit(_run, side).result())
