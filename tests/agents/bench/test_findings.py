@@ -43,8 +43,8 @@ def run():
     )
     problem = Problem(Task("ward", *cohort.split(0.9)))
     jobs = [Job.of(problem, algo, {}, 0, explained=True) for algo in ("random", "zero")]
-    results = [execute((job,), {problem.fingerprint: problem}) for job in jobs]
-    fits = [finished.fits[0] for [(finished, _)] in results]
+    groups = [execute((job,), {problem.fingerprint: problem}) for job in jobs]
+    fits = [finished.fits[0] for [(finished, _)] in groups]
     return Run.model_validate_json(results.assemble(problem, fits, [], {}).model_dump_json())
 
 
